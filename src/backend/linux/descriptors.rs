@@ -1,0 +1,154 @@
+//! What the command inherits. A directory, the working one included, or a file open for reading
+//! belongs to the mount that it was opened on, and would be a way to write there.
+
+use std::env;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::PathBuf;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat};
+use rustix::io::{Errno, FdFlags, fcntl_getfd};
+
+use super::procfs::{self, Proc};
+use super::sys;
+use crate::error::{Error, ErrorKind, Result, Step, error};
+use crate::plan::{Kind, Plan};
+use crate::text::{from_bytes, quote};
+
+#[derive(Default)]
+pub(super) struct Inherited {
+    stale: Vec<Stale>,
+    writable: Vec<BorrowedFd<'static>>,
+    directory: PathBuf,
+}
+
+/// A descriptor to open again in the new view.
+struct Stale {
+    descriptor: BorrowedFd<'static>,
+    path: PathBuf,
+    flags: OFlags,
+    stat: Stat,
+    /// A file that a hide or scratch rule is about to cover.
+    covered: bool,
+    /// A file that its own permissions keep the command from changing.
+    harmless: bool,
+}
+
+impl Inherited {
+    /// Looks at what is open, while paths and owners are still the host's.
+    pub(super) fn list(proc: Option<&Proc>, plan: &Plan) -> Result<Self> {
+        let mut inherited = Self::default();
+        // Without /proc there is no /dev/stdout to keep working, and no mounts were asked for.
+        let Some(proc) = proc else { return Ok(inherited) };
+        let action = "list the inherited descriptors";
+        let table = proc.file("self/fd", OFlags::DIRECTORY).step(action)?;
+        for name in procfs::names(&table, true, |_| false).step(action)? {
+            let descriptor = sys::inherited(name.parse().map_err(|_| Errno::BADF).step(action)?);
+            let action = format_args!("examine descriptor {name}");
+            if fcntl_getfd(descriptor).step(action)?.contains(FdFlags::CLOEXEC) {
+                continue;
+            }
+            let (flags, stat) =
+                (fs::fcntl_getfl(descriptor).step(action)?, fs::fstat(descriptor).step(action)?);
+            let kind = FileType::from_raw_mode(stat.st_mode);
+            let mode = flags & OFlags::RWMODE;
+            if mode == OFlags::WRONLY || mode == OFlags::RDWR {
+                inherited.writable.extend((kind != FileType::Socket).then_some(descriptor));
+                continue;
+            }
+            let is_file = kind != FileType::Directory;
+            let is_openable = kind == FileType::RegularFile || flags.contains(OFlags::PATH);
+            if !plan.mode.has_mounts() || (is_file && (!is_openable || stat.st_nlink == 0)) {
+                continue;
+            }
+            let target = fs::readlinkat(&table, &name, Vec::new()).step(action)?;
+            let path = PathBuf::from(from_bytes(target.as_bytes()));
+            let covered = is_file && plan.covers(&path);
+            let is_granted =
+                || !covered && plan.judge(path.clone(), Some(Kind::File)).is_writable();
+            if is_file && (!path.is_absolute() || is_granted()) {
+                continue;
+            }
+            let uid = rustix::process::geteuid();
+            let harmless = is_file
+                && !uid.is_root()
+                && stat.st_uid != uid.as_raw()
+                && fs::accessat(&table, &name, fs::Access::WRITE_OK, AtFlags::empty()).is_err();
+            inherited.stale.push(Stale { descriptor, path, flags, stat, covered, harmless });
+        }
+        if plan.mode.has_mounts() {
+            inherited.directory = env::current_dir().map_err(|cause| {
+                let error = Error::os(ErrorKind::Path, &"find the working directory", cause);
+                error.and("change to one that exists")
+            })?;
+        }
+        Ok(inherited)
+    }
+
+    /// The files and devices that the caller handed over for writing.
+    pub(super) fn writable(&self) -> &[BorrowedFd<'static>] {
+        &self.writable
+    }
+
+    /// A file that is about to be covered is opened again now, in the bare read-only tree.
+    pub(super) fn reopen_covered_files(&self) -> Result<()> {
+        self.stale.iter().filter(|stale| stale.covered).try_for_each(|stale| stale.reopen(false))
+    }
+
+    pub(super) fn reopen(&self, plan: &Plan) -> Result<()> {
+        for stale in self.stale.iter().filter(|stale| !stale.covered) {
+            stale.reopen(plan.covers(&stale.path))?;
+        }
+        match env::set_current_dir(&self.directory) {
+            // One that we may not enter moved into the new namespace with us, and is read-only
+            // there. That is the right view of it unless a rule has covered it.
+            Err(cause)
+                if cause.raw_os_error() == Some(libc::EACCES)
+                    && plan.rule_for(&self.directory).is_none() =>
+            {
+                Ok(())
+            }
+            entered => entered.map_err(|cause| {
+                let action = format_args!("enter the working directory {}", quote(&self.directory));
+                let why = plan.rule_for(&self.directory).filter(|rule| rule.access.covers());
+                let why = why.map_or(String::new(), |rule| format!("it is {rule}, so "));
+                Error::os(ErrorKind::Path, &action, cause)
+                    .and(format_args!("{why}start from the root"))
+            }),
+        }
+    }
+}
+
+impl Stale {
+    fn reopen(&self, replaced: bool) -> Result<()> {
+        let (number, path) = (self.descriptor.as_raw_fd(), quote(&self.path));
+        let action = format_args!("reopen descriptor {number} ({path}) inside the boundary");
+        let remedy = format_args!("close it with {number}<&-, or pass the data through a pipe");
+        let kept = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOATIME | OFlags::DIRECT;
+        // Should a FIFO have taken its place, opening it must not block.
+        let flags = self.flags & kept | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let opened = match fs::open(&self.path, flags | OFlags::CLOEXEC, Mode::empty()) {
+            Ok(opened) => opened,
+            Err(Errno::ACCESS | Errno::NOENT) if self.harmless => return Ok(()),
+            Err(cause) => {
+                return Err(Error::os(ErrorKind::Setup, &action, cause.into()).and(remedy));
+            }
+        };
+        let stat = fs::fstat(&opened).step(action)?;
+        if !replaced && (stat.st_dev, stat.st_ino) != (self.stat.st_dev, self.stat.st_ino) {
+            return Err(error!(
+                Setup,
+                "cannot {action}: the path names another file now; {remedy}"
+            ));
+        }
+        if !self.flags.contains(OFlags::PATH) {
+            fs::fcntl_setfl(&opened, self.flags).step(action)?;
+            match fs::tell(self.descriptor) {
+                Ok(0) | Err(Errno::SPIPE) => {}
+                offset => {
+                    offset.and_then(|at| fs::seek(&opened, SeekFrom::Start(at))).step(action)?;
+                }
+            }
+        }
+        sys::replace(self.descriptor, &opened).step(action)
+    }
+}

@@ -1,0 +1,141 @@
+//! The Landlock ruleset: every right that changes something, granted only where the plan says.
+
+use std::error::Error as _;
+use std::fmt::Display;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use landlock::{
+    AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, make_bitflags,
+};
+
+use super::place;
+use crate::error::{Error, ErrorKind, Result, Step, error};
+use crate::plan::{Kind, Object, Plan};
+use crate::policy::{Access, Isolation};
+use crate::text::quote;
+
+/// The rights that change something, cut to the kernel's ABI. They are spelled out because the
+/// crate's own list holds `IoctlDev`, and a read right here would stop every program from starting.
+pub(crate) fn mutating_rights(abi: u32) -> BitFlags<AccessFs> {
+    let mut rights = make_bitflags!(AccessFs::{
+        WriteFile | RemoveDir | RemoveFile
+            | MakeChar | MakeDir | MakeReg | MakeSock | MakeFifo | MakeBlock | MakeSym
+    });
+    rights.set(AccessFs::Refer, abi >= 2);
+    rights.set(AccessFs::Truncate, abi >= 3);
+    rights
+}
+
+pub(super) fn restrict(plan: &Plan, abi: u32, inherited: &[BorrowedFd<'_>]) -> Result<()> {
+    let (mut handled, mut scopes) = (mutating_rights(abi), BitFlags::<Scope>::EMPTY);
+    let contents = handled & (AccessFs::WriteFile | AccessFs::Truncate);
+    handled.set(AccessFs::ResolveUnix, plan.isolate.contains(&Isolation::Sockets));
+    scopes.set(Scope::AbstractUnixSocket, plan.isolate.contains(&Isolation::Sockets));
+    scopes.set(Scope::Signal, plan.isolate.contains(&Isolation::Signals));
+
+    // The crate's default is to enforce what it can and say nothing.
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let mut ruleset = ruleset
+        .handle_access(handled)
+        .and_then(|ruleset| if scopes.is_empty() { Ok(ruleset) } else { ruleset.scope(scopes) })
+        .and_then(Ruleset::create)
+        .map_err(|cause| failure("create the Landlock ruleset", &cause))?;
+    let mut allow = |descriptor: BorrowedFd<'_>, rights: BitFlags<AccessFs>, name: &dyn Display| {
+        let added = (&mut ruleset).add_rule(PathBeneath::new(descriptor, rights)).map(drop);
+        added.map_err(|cause| failure(format_args!("add a Landlock rule for {name}"), &cause))
+    };
+
+    for rule in plan.rules.iter().filter(|rule| rule.access.is_writable()) {
+        let rights = match rule.object.kind {
+            Kind::Directory => handled,
+            _ => handled & (contents | AccessFs::ResolveUnix),
+        };
+        let is_scratch = rule.access == Access::Scratch;
+        let expected = Object { id: rule.object.id.filter(|_| !is_scratch), ..rule.object };
+        let opened = place::open(&rule.path, expected)?;
+        // Scratch space has no number in the plan, and is the only writable tmpfs at its path.
+        if is_scratch
+            && rustix::fs::fstatfs(&opened).step("examine scratch space")?.f_type
+                != libc::TMPFS_MAGIC as rustix::fs::FsWord
+        {
+            return Err(place::changed(&rule.path));
+        }
+        allow(opened.as_fd(), rights, &quote(&rule.path))?;
+    }
+    for device in &plan.devices {
+        let opened = place::open(&device.path, device.object)?;
+        allow(opened.as_fd(), contents, &quote(&device.path))?;
+    }
+    // So that >/dev/stdout works. A pipe answers EBADFD, and needs no rule.
+    for &descriptor in inherited {
+        match allow(descriptor, contents, &format_args!("descriptor {}", descriptor.as_raw_fd())) {
+            Err(error) if error.errno == Some(libc::EBADFD) => {}
+            added => added?,
+        }
+    }
+
+    let status = ruleset.restrict_self().map_err(|cause| {
+        let error = failure("apply Landlock", &cause);
+        match error.errno {
+            Some(libc::E2BIG) => {
+                error.and("16 sandboxes are nested already, so run it from outside")
+            }
+            _ => error,
+        }
+    })?;
+    if status.ruleset != RulesetStatus::FullyEnforced || !status.no_new_privs {
+        return Err(error!(Unavailable, "Landlock is not fully enforced here; use --mode mounts"));
+    }
+    Ok(())
+}
+
+/// The crate wraps the system's error several times over.
+#[cold]
+fn failure(action: impl Display, cause: &RulesetError) -> Error {
+    let mut chain = std::iter::successors(cause.source(), |&inner| inner.source());
+    let errno = chain.find_map(|inner| inner.downcast_ref::<io::Error>()?.raw_os_error());
+    let cause =
+        errno.map_or_else(|| io::Error::other(cause.to_string()), io::Error::from_raw_os_error);
+    Error::os(ErrorKind::Setup, &action, cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::mutating_rights;
+
+    // From include/uapi/linux/landlock.h, so that the crate's names are checked too.
+    const EXECUTE: u64 = 1 << 0;
+    const READ_FILE: u64 = 1 << 2;
+    const READ_DIR: u64 = 1 << 3;
+    const IOCTL_DEV: u64 = 1 << 15;
+    const RESOLVE_UNIX: u64 = 1 << 16;
+    const NOT_MUTATING: u64 = EXECUTE | READ_FILE | READ_DIR | IOCTL_DEV | RESOLVE_UNIX;
+
+    /// Each ABI, with the bits that it defines.
+    fn abis() -> impl Iterator<Item = (u32, u64)> {
+        (1..).zip([13, 14, 15, 15, 16, 16, 16, 16, 17, 17, 17].map(|count| (1 << count) - 1))
+    }
+
+    #[test]
+    fn the_mask_holds_no_read_execute_or_ioctl_right() {
+        for (abi, _) in abis() {
+            assert_eq!(mutating_rights(abi).bits() & NOT_MUTATING, 0, "ABI {abi}");
+        }
+    }
+
+    #[test]
+    fn the_mask_holds_no_bit_that_the_abi_lacks() {
+        for (abi, defined) in abis() {
+            assert_eq!(mutating_rights(abi).bits() & !defined, 0, "ABI {abi}");
+        }
+    }
+
+    #[test]
+    fn the_mask_holds_every_mutating_right_of_the_abi() {
+        for (abi, defined) in abis() {
+            assert_eq!(defined & !NOT_MUTATING & !mutating_rights(abi).bits(), 0, "ABI {abi}");
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The Linux calls that no dependency wraps safely.
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use libc::c_long;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+
+pub(crate) fn checked(result: c_long) -> io::Result<c_long> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+pub(super) enum Change {
+    PrivateTree,
+    ReadOnlyTree,
+    ReadOnly,
+    Writable,
+}
+
+/// mount_setattr(2). With an empty path it acts on the descriptor's own mount.
+pub(super) fn change_mount(directory: impl AsFd, path: &CStr, change: Change) -> io::Result<()> {
+    let (attr_set, attr_clr, propagation, reach) = match change {
+        Change::PrivateTree => (0, 0, libc::MS_PRIVATE, libc::AT_RECURSIVE),
+        Change::ReadOnlyTree => (libc::MOUNT_ATTR_RDONLY, 0, 0, libc::AT_RECURSIVE),
+        Change::ReadOnly => (libc::MOUNT_ATTR_RDONLY, 0, 0, 0),
+        Change::Writable => (0, libc::MOUNT_ATTR_RDONLY, 0, 0),
+    };
+    let attributes = libc::mount_attr { attr_set, attr_clr, propagation, userns_fd: 0 };
+    let (directory, flags) = (directory.as_fd().as_raw_fd(), reach | libc::AT_EMPTY_PATH);
+    let (call, size) = (libc::SYS_mount_setattr, size_of_val(&attributes));
+    // SAFETY: the path and the attributes outlive the call, which only reads them.
+    checked(unsafe { libc::syscall(call, directory, path.as_ptr(), flags, &attributes, size) })?;
+    Ok(())
+}
+
+/// The kernel's Landlock ABI. The crate keeps its own reading private.
+pub(crate) fn landlock_abi() -> io::Result<u32> {
+    const VERSION: u32 = 1;
+    let nothing = std::ptr::null::<u8>();
+    // SAFETY: with this flag the call reads no memory.
+    let abi =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, nothing, 0_usize, VERSION) };
+    Ok(checked(abi)? as u32)
+}
+
+/// A descriptor that `/proc/self/fd` lists.
+pub(super) fn inherited(number: RawFd) -> BorrowedFd<'static> {
+    // SAFETY: it is open, and nothing in this process closes a descriptor that it inherited. Our
+    // own are listed too, and the caller drops them at once by their close-on-exec flag.
+    unsafe { BorrowedFd::borrow_raw(number) }
+}
+
+/// Makes an inherited number refer to another open file.
+pub(super) fn replace(old: BorrowedFd<'_>, new: &OwnedFd) -> io::Result<()> {
+    // SAFETY: the number stays open throughout, and nothing in this process reads from it.
+    checked(unsafe { libc::dup2(new.as_raw_fd(), old.as_raw_fd()) }.into()).map(drop)
+}
+
+pub(super) fn raise_loopback() -> io::Result<()> {
+    let socket = socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    // SAFETY: `ifreq` is plain data, for which all zeroes are valid.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+    // SAFETY: this request takes a pointer to an `ifreq`, which outlives the call.
+    let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) };
+    checked(result.into()).map(drop)
+}
+
+/// A short-lived child. It sends no `SIGCHLD`, so the caller's handling of that signal neither
+/// sees it nor reaps it, and it ends when its channel closes, even if we are killed.
+pub(super) struct Child {
+    pidfd: OwnedFd,
+    channel: UnixStream,
+}
+
+impl Child {
+    /// Runs `body` in a copy of this process, which must have one thread.
+    pub(super) fn spawn(new_user_namespace: bool, body: impl FnOnce(File)) -> io::Result<Self> {
+        let (channel, theirs) = UnixStream::pair()?;
+        let mut pidfd: RawFd = -1;
+        let mut call = clone3::Clone3::default();
+        call.flag_pidfd(&mut pidfd);
+        if new_user_namespace {
+            call.flag_newuser();
+        }
+        let arguments = call.as_clone_args();
+        // SAFETY: no memory is shared, so this is a fork, and with one thread no lock is held.
+        let pid = match checked(unsafe { clone3::clone3_system_call(&arguments) }) {
+            // Container filters cannot read clone3's flags, so they turn it off.
+            Err(cause) if cause.raw_os_error() == Some(libc::ENOSYS) => {
+                let (flags, pidfd) = (arguments.flags, arguments.pidfd);
+                // SAFETY: as above. The third argument is where the pidfd goes.
+                checked(unsafe {
+                    libc::syscall(libc::SYS_clone, flags, 0_usize, pidfd, 0_usize, 0_usize)
+                })?
+            }
+            pid => pid?,
+        };
+        if pid == 0 {
+            drop(channel);
+            body(OwnedFd::from(theirs).into());
+            // SAFETY: `_exit` runs none of the parent's clean-up.
+            unsafe { libc::_exit(0) }
+        }
+        // SAFETY: the kernel has just made this descriptor for us.
+        Ok(Self { pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, channel })
+    }
+
+    pub(super) fn pidfd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+
+    pub(super) fn channel(&self) -> &UnixStream {
+        &self.channel
+    }
+}
+
+impl Drop for Child {
+    /// Reaps it, so that the command inherits no child.
+    fn drop(&mut self) {
+        if self.channel.shutdown(std::net::Shutdown::Both).is_ok() {
+            let _ =
+                waitid(Id::PIDFd(self.pidfd.as_fd()), WaitPidFlag::WEXITED | WaitPidFlag::__WALL);
+        }
+    }
+}
+
+pub(super) fn wait_for_parent(mut parent: File) {
+    let _ = parent.read_exact(&mut [0]);
+}

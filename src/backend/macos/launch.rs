@@ -1,0 +1,75 @@
+//! Becoming `sandbox-exec`, which applies the profile and runs our binary again. That second
+//! stage reports `contained` from inside, and gives a missing command the right status.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::os::fd::AsRawFd;
+use std::process::{Command, Stdio};
+
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use super::profile::Profile;
+use super::{proof, vet};
+use crate::backend::unix::exec::Exec;
+use crate::backend::unix::{create, sys};
+use crate::canary::own_binary;
+use crate::error::{ErrorKind, Result, Step, error};
+use crate::event::{self, Status};
+use crate::plan::Plan;
+use crate::policy::Mode;
+
+const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+
+/// The first argument of the second stage. Then come the status descriptor, the event and the command.
+pub(crate) const SENTINEL: &str = "--inbounds-inside";
+
+pub(crate) fn fallback() -> Option<Mode> {
+    None
+}
+
+pub(crate) fn rehearse(plan: &Plan) -> Result<()> {
+    proof::prove(plan, |profile, canary| {
+        let mut command = Command::new(SANDBOX_EXEC);
+        command.args(profile.arguments()).arg(own_binary()?).args(canary);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut child = command.spawn()?;
+        let said = child.stderr.take().map(std::io::read_to_string);
+        // The files tell what happened. Where SIGCHLD is ignored, there is no status to get.
+        let _ = child.wait();
+        said.unwrap_or(Ok(String::new()))
+    })
+}
+
+pub(crate) fn launch(mut plan: Plan, command: &[OsString], status: &Status) -> Result<Infallible> {
+    vet(&plan)?;
+    create::rule_paths(&mut plan)?;
+    rehearse(&plan)?;
+    create::temp(&mut plan);
+
+    let mut number = -1;
+    if let Some(file) = &status.0 {
+        fcntl_setfd(file, FdFlags::empty()).step("pass the status descriptor on")?;
+        number = file.as_raw_fd();
+    }
+    let mut words: Vec<OsString> = vec![SANDBOX_EXEC.into()];
+    words.extend(Profile::new(&plan).arguments());
+    words.push(own_binary().step("find our own binary")?.into());
+    words.extend(
+        [SENTINEL.to_owned(), number.to_string(), event::starting(&plan).to_string()]
+            .map(OsString::from),
+    );
+    words.extend_from_slice(command);
+    Exec::new(&words)?.run().map_err(|error| error.with_kind(ErrorKind::Unavailable))
+}
+
+/// The second stage. It comes back only with the reason why the command did not start.
+pub(crate) fn inside(arguments: &[OsString], status: &mut Status) -> Result<Infallible> {
+    let [number, event, command @ ..] = arguments else {
+        return Err(error!(Usage, "{SENTINEL} is for inbounds's own use"));
+    };
+    let number =
+        number.to_str().and_then(|number| number.parse().ok()).filter(|&number| number >= 0);
+    status.0 = number.map(sys::adopt).transpose().step("take over the status descriptor")?;
+    status.send(|| serde_json::from_slice(event.as_encoded_bytes()).unwrap_or_default())?;
+    Exec::new(command)?.run()
+}

@@ -1,0 +1,5 @@
+//! The steps that every Unix takes around its own confinement.
+
+pub(crate) mod create;
+pub(crate) mod exec;
+pub(crate) mod sys;

@@ -1,0 +1,58 @@
+//! The unsafe calls that every Unix shares.
+#![allow(unsafe_code)]
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::sys::signal::{SigHandler, Signal, signal};
+use rustix::io::{FdFlags, fcntl_setfd};
+
+/// Takes over a descriptor that the caller named, so that the command does not inherit it.
+/// Call it before opening anything that stays open, and once for each number.
+pub(crate) fn adopt(number: RawFd) -> io::Result<File> {
+    // SAFETY: `fcntl` accepts any number, and answers EBADF for one that is not open.
+    if unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: it is open, and it was inherited, so nothing else in this process owns it.
+    Ok(unsafe { File::from_raw_fd(number) })
+}
+
+/// Sets or removes a variable. Only a process on its way to `execve` calls this.
+pub(crate) fn set_variable(name: &OsStr, value: Option<&OsStr>) {
+    match value {
+        // SAFETY: such a process has one thread, so nothing else reads the environment.
+        Some(value) => unsafe { std::env::set_var(name, value) },
+        // SAFETY: as above.
+        None => unsafe { std::env::remove_var(name) },
+    }
+}
+
+/// Makes a write to a closed pipe an error instead of our death. The command still gets the
+/// caller's disposition: `execve` resets a handler, and an ignored signal is left ignored.
+pub(crate) fn survive_closed_pipes() {
+    extern "C" fn nothing(_: libc::c_int) {}
+    // SAFETY: the handler does nothing, so it is safe at any point.
+    if let Ok(SigHandler::SigIgn) = unsafe { signal(Signal::SIGPIPE, SigHandler::Handler(nothing)) }
+    {
+        set_ignored(libc::SIGPIPE, true);
+    }
+}
+
+/// Makes a signal ignored or default, and says whether it was ignored.
+pub(crate) fn set_ignored(number: libc::c_int, ignored: bool) -> bool {
+    let disposition = if ignored { libc::SIG_IGN } else { libc::SIG_DFL };
+    // SAFETY: neither disposition runs any code.
+    unsafe { libc::signal(number, disposition) == libc::SIG_IGN }
+}
+
+/// Lets this command's child, and no other thread's, inherit `descriptor` under its number.
+pub(crate) fn pass_descriptor(command: &mut Command, descriptor: OwnedFd) {
+    let keep_open = move || Ok(fcntl_setfd(&descriptor, FdFlags::empty())?);
+    // SAFETY: the closure makes one system call and allocates nothing, so it may follow a fork.
+    unsafe { command.pre_exec(keep_open) };
+}

@@ -1,0 +1,116 @@
+//! The write-class system calls, and what their arguments mean.
+
+use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, c_long};
+
+// Newer than some C libraries, with the same numbers everywhere.
+const SYS_FCHMODAT2: c_long = 452;
+const SYS_SETXATTRAT: c_long = 463;
+const SYS_REMOVEXATTRAT: c_long = 466;
+const SYS_FILE_SETATTR: c_long = 469;
+
+/// A path, as a call gives it.
+#[derive(Clone, Copy)]
+pub(super) struct Name {
+    pub(super) directory: i32,
+    /// Where the text lies in the caller's memory.
+    pub(super) address: u64,
+    pub(super) follow: bool,
+    /// Whether no text at all means the descriptor itself.
+    pub(super) may_be_empty: bool,
+}
+
+pub(super) enum Call {
+    Open(Name, i32),
+    /// `openat2`, with the address of its flags.
+    OpenHow(Name, u64),
+    /// Makes a new entry. The word is the operation's name in reports.
+    Make(&'static str, Name),
+    Remove {
+        name: Name,
+        directory: bool,
+    },
+    Rename(Name, Name, u32),
+    Link(Name, Name),
+    Truncate(Name),
+    Metadata(&'static str, Name),
+    /// The address and length of a socket's address.
+    Bind(u64, usize),
+}
+
+pub(super) fn decode(number: c_long, arguments: [u64; 6]) -> Option<Call> {
+    let int = |index: usize| arguments[index] as i32;
+    let name = |directory: i32, index: usize, follow: bool| Name {
+        directory,
+        address: arguments[index],
+        follow,
+        may_be_empty: false,
+    };
+    // An entry is the name itself, and a target is what the name leads to.
+    let entry = |index: usize| name(AT_FDCWD, index, false);
+    let target = |index: usize| name(AT_FDCWD, index, true);
+    let entry_at = |index: usize| name(int(index), index + 1, false);
+    let target_at = |flags: i32| Name {
+        may_be_empty: flags & AT_EMPTY_PATH != 0,
+        ..name(int(0), 1, flags & AT_SYMLINK_NOFOLLOW == 0)
+    };
+    let descriptor = Name { directory: int(0), address: 0, follow: false, may_be_empty: true };
+    let times_at = |flags: i32| if arguments[1] == 0 { descriptor } else { target_at(flags) };
+
+    Some(match number {
+        libc::SYS_openat => Call::Open(target_at(0), int(2)),
+        libc::SYS_openat2 => Call::OpenHow(target_at(0), arguments[2]),
+        libc::SYS_mkdirat => Call::Make("mkdir", entry_at(0)),
+        libc::SYS_mknodat => Call::Make("mknod", entry_at(0)),
+        libc::SYS_symlinkat => Call::Make("symlink", entry_at(1)),
+        libc::SYS_unlinkat => {
+            Call::Remove { name: entry_at(0), directory: int(2) & libc::AT_REMOVEDIR != 0 }
+        }
+        SYS_RENAMEAT => Call::Rename(entry_at(0), entry_at(2), 0),
+        libc::SYS_renameat2 => Call::Rename(entry_at(0), entry_at(2), arguments[4] as u32),
+        libc::SYS_linkat => Call::Link(
+            Name { follow: int(4) & AT_SYMLINK_FOLLOW != 0, ..target_at(int(4)) },
+            entry_at(2),
+        ),
+        libc::SYS_truncate => Call::Truncate(target(0)),
+        libc::SYS_bind => Call::Bind(arguments[1], arguments[2] as u32 as usize),
+        libc::SYS_fchmod => Call::Metadata("chmod", descriptor),
+        libc::SYS_fchmodat => Call::Metadata("chmod", target_at(0)),
+        SYS_FCHMODAT2 => Call::Metadata("chmod", target_at(int(3))),
+        libc::SYS_fchown => Call::Metadata("chown", descriptor),
+        libc::SYS_fchownat => Call::Metadata("chown", target_at(int(4))),
+        libc::SYS_utimensat => Call::Metadata("utime", times_at(int(3))),
+        libc::SYS_setxattr | libc::SYS_removexattr => Call::Metadata("xattr", target(0)),
+        libc::SYS_lsetxattr | libc::SYS_lremovexattr => Call::Metadata("xattr", entry(0)),
+        libc::SYS_fsetxattr | libc::SYS_fremovexattr => Call::Metadata("xattr", descriptor),
+        SYS_SETXATTRAT | SYS_REMOVEXATTRAT => Call::Metadata("xattr", target_at(int(2))),
+        SYS_FILE_SETATTR => Call::Metadata("chattr", target_at(int(4))),
+        #[cfg(target_arch = "x86_64")]
+        number => match number {
+            libc::SYS_open => Call::Open(target(0), int(1)),
+            libc::SYS_creat => {
+                Call::Open(target(0), libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC)
+            }
+            libc::SYS_mkdir => Call::Make("mkdir", entry(0)),
+            libc::SYS_mknod => Call::Make("mknod", entry(0)),
+            libc::SYS_symlink => Call::Make("symlink", entry(1)),
+            libc::SYS_unlink => Call::Remove { name: entry(0), directory: false },
+            libc::SYS_rmdir => Call::Remove { name: entry(0), directory: true },
+            libc::SYS_rename => Call::Rename(entry(0), entry(1), 0),
+            libc::SYS_link => Call::Link(entry(0), entry(1)),
+            libc::SYS_chmod => Call::Metadata("chmod", target(0)),
+            libc::SYS_chown => Call::Metadata("chown", target(0)),
+            libc::SYS_lchown => Call::Metadata("chown", entry(0)),
+            libc::SYS_utime | libc::SYS_utimes => Call::Metadata("utime", target(0)),
+            libc::SYS_futimesat => Call::Metadata("utime", times_at(0)),
+            _ => return None,
+        },
+        #[cfg(not(target_arch = "x86_64"))]
+        _ => return None,
+    })
+}
+
+/// The `libc` crate leaves it out for arm64, whose kernel has it.
+#[cfg(target_arch = "x86_64")]
+const SYS_RENAMEAT: c_long = libc::SYS_renameat;
+#[cfg(not(target_arch = "x86_64"))]
+const SYS_RENAMEAT: c_long = 38;

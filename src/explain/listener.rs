@@ -1,0 +1,112 @@
+//! The seccomp listener: a filter that holds each write-class call until the watcher has seen it.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
+};
+use seccompiler::SeccompAction;
+
+use super::calls::{self, Call};
+use super::sys;
+use crate::backend::linux::seccomp::{self, OPENS};
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) struct Listener(OwnedFd);
+
+impl Listener {
+    /// Puts the filter on this process. Where changes of metadata are allowed, it lets them by.
+    pub(super) fn install(watches_metadata: bool) -> Result<Self> {
+        let is_watched = |&number: &libc::c_long| match calls::decode(number, [0; 6]) {
+            Some(Call::Metadata(..)) => watches_metadata,
+            call => call.is_some(),
+        };
+        // An open for reading never leaves the kernel.
+        let writing =
+            [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC].map(|flag| flag as u32);
+        let tests = |number: libc::c_long| match OPENS.iter().find(|(open, _)| *open == number) {
+            Some(&(_, index)) => writing.map(|flag| (index, flag, flag)).into(),
+            None => Vec::new(),
+        };
+        let watched = (0..512).filter(is_watched).map(|number| (number, tests(number)));
+
+        // seccompiler has no action for a listener, and kills a call of another architecture.
+        let mut program = seccomp::compile(watched, SeccompAction::Log)?;
+        for step in
+            program.iter_mut().filter(|step| u32::from(step.code) == libc::BPF_RET | libc::BPF_K)
+        {
+            let is_match = step.k == libc::SECCOMP_RET_LOG;
+            step.k = if is_match { libc::SECCOMP_RET_USER_NOTIF } else { libc::SECCOMP_RET_ALLOW };
+        }
+        sys::listen(&program).map(Self).map_err(|cause| {
+            let why = match cause.raw_os_error() {
+                Some(libc::EBUSY) => {
+                    "an outer --explain, a container or WSL already holds the only one"
+                }
+                _ => "this kernel or an outer filter does not offer one",
+            };
+            Error::os(ErrorKind::Unavailable, &"get a seccomp listener for --explain", cause)
+                .and(format_args!("{why}, so drop the flag, and ask about a path with --query"))
+        })
+    }
+
+    /// Hands the listener to the watcher. The command must not keep it.
+    pub(super) fn send(self, watcher: &UnixStream) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [self.0.as_fd()]);
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        net::sendmsg(watcher, &[IoSlice::new(&[0])], &mut control, net::SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    /// Nothing comes from a child whose set-up failed.
+    pub(super) fn receive(child: UnixStream) -> io::Result<Option<Self>> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        net::recvmsg(
+            child,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut control,
+            net::RecvFlags::CMSG_CLOEXEC,
+        )?;
+        let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next() else {
+            return Ok(None);
+        };
+        Ok(descriptors.next().inspect(sys::wake_on_same_cpu).map(Self))
+    }
+
+    /// Shows one waiting call to `look`, and lets it continue. If the caller was interrupted or
+    /// died meanwhile, what `look` read may be another's, and is dropped.
+    pub(super) fn answer<T>(&self, look: impl FnOnce(&libc::seccomp_notif) -> T) -> Option<T> {
+        let call = sys::next_call(&self.0).ok()?;
+        let seen = look(&call);
+        sys::let_continue(&self.0, call.id).ok().map(|()| seen)
+    }
+
+    pub(super) fn has_callers(&self) -> bool {
+        !self.wait(Some(&Timespec::default())).contains(PollFlags::HUP)
+    }
+
+    /// Returns when the last filtered process has gone.
+    pub(super) fn let_all_continue(&self) {
+        while !self.wait(None).intersects(PollFlags::HUP | PollFlags::NVAL) {
+            self.answer(|_| ());
+        }
+    }
+
+    fn wait(&self, timeout: Option<&Timespec>) -> PollFlags {
+        let mut waiting = [PollFd::new(&self.0, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut waiting, timeout))
+            .map_or(PollFlags::NVAL, |_| waiting[0].revents())
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

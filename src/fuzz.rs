@@ -1,0 +1,43 @@
+//! Entry points for the fuzzer in `tests/fuzz`: each reader of untrusted bytes, with what must hold.
+
+use std::ffi::OsString;
+
+use crate::text::{from_bytes, quote};
+use crate::{cli, plan, policy};
+
+/// No message may carry a control character to a terminal.
+fn assert_printable(message: &str) {
+    assert!(!message.contains(char::is_control), "{message:?}");
+}
+
+/// A command line, with a NUL between arguments.
+pub fn arguments(bytes: &[u8]) {
+    let words: Vec<OsString> = bytes.split(|&byte| byte == 0).map(from_bytes).collect();
+    words.iter().for_each(|word| assert_printable(&quote(word).to_string()));
+    cli::arguments::status_fd(&words);
+    if let Err(error) = cli::arguments::parse(&words) {
+        assert_printable(&error.to_string());
+    }
+}
+
+/// A policy file. A path that the parser accepts must expand when its variables are set.
+pub fn policy(bytes: &[u8]) {
+    match policy::json::parse(bytes) {
+        Ok(section) => section.entries.iter().for_each(|entry| {
+            assert!(policy::variables::expand(&entry.path, |_| Some("/x".into())).is_ok());
+            let _ = policy::variables::expand(&entry.path, |_| None);
+        }),
+        Err(fault) => assert_printable(&fault.to_string()),
+    }
+}
+
+/// A `.git` file, or a git configuration.
+pub fn git(bytes: &[u8]) {
+    let paths = [plan::git::gitdir_line(bytes), plan::git::core_worktree(bytes)];
+    assert!(paths.iter().flatten().all(|path| !path.as_os_str().is_empty()));
+}
+
+/// An ssh configuration.
+pub fn ssh(bytes: &[u8]) {
+    assert!(plan::ssh::includes(bytes).iter().all(|path| !path.as_os_str().is_empty()));
+}

@@ -1,0 +1,142 @@
+//! Whether the command could write at a path, and why. This informs; only the kernel contains.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::paths::{self, Kind, within};
+use super::{Plan, Platform, Rule};
+use crate::error::describe;
+use crate::policy::Access;
+use crate::text::quote;
+
+/// The answer of [`Plan::verdict`]. It displays as the reason, in words.
+#[derive(Clone, Debug)]
+pub struct Verdict<'a> {
+    path: PathBuf,
+    basis: Basis<'a>,
+}
+
+#[derive(Clone, Debug)]
+enum Basis<'a> {
+    Rule(&'a Rule),
+    Outside,
+    Device,
+    /// A FIFO or device that only a read-only mount guards.
+    Stream,
+    OptedOut,
+    Unresolved(String),
+}
+
+impl<'a> Verdict<'a> {
+    /// Whether the boundary lets a write through. The file's own permissions still apply.
+    pub fn is_writable(&self) -> bool {
+        match self.basis {
+            Basis::Rule(rule) => rule.access.is_writable(),
+            Basis::Device | Basis::Stream | Basis::OptedOut => true,
+            Basis::Outside | Basis::Unresolved(_) => false,
+        }
+    }
+
+    /// The path that was judged, with its symlinks resolved.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The rule that decides, if one does.
+    pub fn rule(&self) -> Option<&'a Rule> {
+        match self.basis {
+            Basis::Rule(rule) => Some(rule),
+            _ => None,
+        }
+    }
+}
+
+impl Display for Verdict<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.basis {
+            Basis::Rule(rule) => rule.fmt(out),
+            Basis::Outside => out.write_str("outside the boundary"),
+            Basis::Device => out.write_str("a usable device"),
+            Basis::Stream => out.write_str("a FIFO or device, which a read-only mount leaves open"),
+            Basis::OptedOut => out.write_str("the project has opted out of containment"),
+            Basis::Unresolved(why) => write!(out, "it cannot be resolved: {why}"),
+        }
+    }
+}
+
+impl Display for Rule {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = match self.access {
+            Access::Write => "granted",
+            Access::Scratch => "private",
+            Access::Protect => "protected",
+            Access::Hide => "hidden",
+        };
+        write!(out, "{state} by {} {} ({})", self.access.name(), quote(&self.path), self.origin)
+    }
+}
+
+impl Plan {
+    /// Whether the command could write at `path`, which need not exist. Symlinks are followed as
+    /// the command would follow them, and a relative path is relative to the root.
+    ///
+    /// ```
+    /// # #[cfg(any(target_os = "linux", target_os = "macos"))] {
+    /// let root = std::env::current_dir().unwrap();
+    /// let plan = inbounds::Policy::new(root).protect("src").resolve().unwrap();
+    /// assert!(plan.verdict("notes.txt").is_writable());
+    /// assert!(!plan.verdict("src/lib.rs").is_writable());
+    /// assert!(!plan.verdict("/etc/passwd").is_writable());
+    /// # }
+    /// ```
+    pub fn verdict(&self, path: impl AsRef<Path>) -> Verdict<'_> {
+        let path = path.as_ref();
+        let as_the_command_sees = |step: &Path| {
+            if self.platform == Platform::Linux
+                && self.covers(step)
+                && self.rule_within(step).is_none()
+            {
+                return Err(io::ErrorKind::NotFound.into());
+            }
+            paths::look(step)
+        };
+        let found = paths::anchor(path, &self.root, self.home.as_deref())
+            .map_err(io::Error::other)
+            .and_then(|path| paths::walk(&path, true, as_the_command_sees));
+        match found {
+            Ok(found) => self.judge(found.path, found.object.map(|object| object.kind)),
+            Err(cause) => {
+                Verdict { path: path.to_owned(), basis: Basis::Unresolved(describe(&cause)) }
+            }
+        }
+    }
+
+    /// The verdict on a resolved path. `kind` is that of an existing file that is being opened.
+    pub(crate) fn judge(&self, path: PathBuf, kind: Option<Kind>) -> Verdict<'_> {
+        let is_open_stream = || {
+            let in_grant = || self.rules_above(&path).any(|rule| rule.access.is_writable());
+            self.platform == Platform::Linux
+                && kind.is_some_and(Kind::is_stream)
+                && !self.covers(&path)
+                && (!self.mode.has_landlock() || in_grant())
+        };
+        let basis = match self.rule_for(&path) {
+            _ if self.opt_out.is_some() => Basis::OptedOut,
+            Some(rule) if rule.access.is_writable() => Basis::Rule(rule),
+            _ if kind.is_some() && self.is_usable_device(&path) => Basis::Device,
+            _ if is_open_stream() => Basis::Stream,
+            Some(rule) => Basis::Rule(rule),
+            None => Basis::Outside,
+        };
+        Verdict { path, basis }
+    }
+
+    fn is_usable_device(&self, path: &Path) -> bool {
+        let is_setting = |rest: &Path| {
+            !rest.as_os_str().as_encoded_bytes().first().is_some_and(u8::is_ascii_digit)
+        };
+        self.devices.iter().any(|device| within(path, &device.path))
+            && !(self.cover_proc && path.strip_prefix("/proc").is_ok_and(is_setting))
+    }
+}

@@ -1,0 +1,267 @@
+//! The policy format. The visitors are written out because derived ones accept arrays for
+//! objects, and maps keep the last of two equal keys.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{self, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use super::rule::{Access, IfMissing, Isolation};
+use super::source::{self, Fault};
+use super::variables;
+use crate::text::nearest;
+
+const VERSION: u64 = 1;
+const RULE_KEYS: [&str; 7] = ["use", "write", "protect", "hide", "scratch", "isolate", "seccomp"];
+const ENTRY_KEYS: [&str; 3] = ["path", "if_missing", "content"];
+const IF_MISSING: [&str; 4] = ["error", "skip", "create", "create_file"];
+
+/// A whole policy, a preset or a project. `Level` says which keys each may have.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Section {
+    pub(crate) uses: Vec<String>,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) isolate: Vec<Isolation>,
+    pub(crate) seccomp: bool,
+    pub(crate) presets: Vec<(String, Section)>,
+    pub(crate) projects: Vec<(String, Section)>,
+    pub(crate) description: String,
+    pub(crate) supports_containment: Option<bool>,
+    pub(crate) contain_writes: Option<Value>,
+}
+
+impl Section {
+    pub(crate) fn opts_out(&self) -> bool {
+        self.contain_writes == Some(Value::Bool(false))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) access: Access,
+    pub(crate) path: String,
+    pub(crate) if_missing: IfMissing,
+}
+
+pub(crate) fn parse(bytes: &[u8]) -> Result<Section, Fault> {
+    let text = source::decode(bytes)?;
+    parse_as(Level::Top, &text).map_err(|error| {
+        // A later format's version explains its unknown keys, wherever in the file it stands.
+        #[derive(Deserialize)]
+        struct Versioned {
+            #[serde(rename = "version")]
+            _version: Version,
+        }
+        let newer = serde_json::from_str::<Versioned>(&text).err();
+        let newer = newer.filter(|other| other.to_string().starts_with(UNKNOWN_VERSION));
+        source::locate(&text, &newer.unwrap_or(error))
+    })
+}
+
+pub(super) fn parse_as(level: Level, text: &str) -> serde_json::Result<Section> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let section = Any(level).deserialize(&mut parser)?;
+    parser.end().map(|()| section)
+}
+
+/// Lets a visitor serve as the seed of a value.
+struct Any<V>(V);
+
+impl<'de, V: Visitor<'de>> DeserializeSeed<'de> for Any<V> {
+    type Value = V::Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<V::Value, D::Error> {
+        from.deserialize_any(self.0)
+    }
+}
+
+const UNKNOWN_VERSION: &str = "unknown version";
+
+struct Version;
+
+impl<'de> Deserialize<'de> for Version {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match Value::deserialize(from)? {
+            value if value.as_f64() == Some(VERSION as f64) => Ok(Self),
+            value => Err(D::Error::custom(format_args!(
+                "{UNKNOWN_VERSION} {value}; this release reads the number {VERSION}"
+            ))),
+        }
+    }
+}
+
+/// The index of `word` in `known`, or an error that names the nearest.
+fn pick<E: de::Error>(what: &str, word: &str, known: &[&str]) -> Result<usize, E> {
+    known.iter().position(|name| *name == word).ok_or_else(|| {
+        let hint = match word {
+            "contain_writes" => "it belongs to an entry of \"projects\"".to_owned(),
+            "supports_containment" => "it belongs to an entry of \"presets\"".to_owned(),
+            "root" | "mode" => format!("give --{word} on the command line"),
+            _ => format!("the nearest is {:?}", nearest(word, known.iter().copied()).unwrap_or("")),
+        };
+        E::custom(format_args!("unknown {what} {word:?}; {hint}"))
+    })
+}
+
+/// An object's next key, which must not have come before.
+fn next_key<'de, A: MapAccess<'de>>(
+    map: &mut A,
+    seen: &mut BTreeSet<String>,
+) -> Result<Option<String>, A::Error> {
+    match map.next_key::<String>()? {
+        Some(key) if !seen.insert(key.clone()) => {
+            Err(A::Error::custom(format_args!("the key {key:?} is repeated; join the two")))
+        }
+        key => Ok(key),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Level {
+    Top,
+    Preset,
+    Project,
+}
+
+impl Level {
+    fn keys(self) -> Vec<&'static str> {
+        let own: &[&str] = match self {
+            Self::Top => &["$schema", "version", "presets", "projects"],
+            Self::Preset => &["description", "supports_containment"],
+            Self::Project => &["contain_writes"],
+        };
+        [own, &RULE_KEYS].concat()
+    }
+}
+
+impl<'de> Visitor<'de> for Level {
+    type Value = Section;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("an object, in braces")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Section, A::Error> {
+        let (mut section, mut seen, keys) = (Section::default(), BTreeSet::new(), self.keys());
+        while let Some(key) = next_key(&mut map, &mut seen)? {
+            pick("key", &key, &keys)?;
+            let mut add = |map: &mut A, access: Access| {
+                let entries = map.next_value_seed(Any(List(EntryOf(access))))?;
+                section.entries.extend(entries);
+                Ok(())
+            };
+            match key.as_str() {
+                "write" => add(&mut map, Access::Write)?,
+                "protect" => add(&mut map, Access::Protect)?,
+                "hide" => add(&mut map, Access::Hide)?,
+                "scratch" => add(&mut map, Access::Scratch)?,
+                "use" => section.uses = map.next_value()?,
+                "isolate" => section.isolate = map.next_value_seed(Any(List(IsolationName)))?,
+                "seccomp" => section.seccomp = map.next_value()?,
+                "version" => map.next_value::<Version>().map(|Version| ())?,
+                "presets" => section.presets = map.next_value_seed(Any(Named(Self::Preset)))?,
+                "projects" => section.projects = map.next_value_seed(Any(Named(Self::Project)))?,
+                "description" => section.description = map.next_value()?,
+                "supports_containment" => section.supports_containment = Some(map.next_value()?),
+                "contain_writes" => section.contain_writes = Some(map.next_value()?),
+                _schema => drop(map.next_value::<String>()?),
+            }
+        }
+        Ok(section)
+    }
+}
+
+/// `presets` or `projects`: sections by name.
+struct Named(Level);
+
+impl<'de> Visitor<'de> for Named {
+    type Value = Vec<(String, Section)>;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.expecting(out)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut sections, mut seen) = (Vec::new(), BTreeSet::new());
+        while let Some(name) = next_key(&mut map, &mut seen)? {
+            if self.0 == Level::Project {
+                variables::check(&name).map_err(A::Error::custom)?;
+            }
+            sections.push((name, map.next_value_seed(Any(self.0))?));
+        }
+        Ok(sections)
+    }
+}
+
+struct List<V>(V);
+
+impl<'de, V: Visitor<'de> + Copy> Visitor<'de> for List<V> {
+    type Value = Vec<V::Value>;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a list, in square brackets")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| list.next_element_seed(Any(self.0)).transpose()).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct IsolationName;
+
+impl Visitor<'_> for IsolationName {
+    type Value = Isolation;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("\"network\", \"sockets\" or \"signals\"")
+    }
+
+    fn visit_str<E: de::Error>(self, name: &str) -> Result<Isolation, E> {
+        Ok(Isolation::ALL[pick("isolation", name, &Isolation::ALL.map(Isolation::name))?])
+    }
+}
+
+#[derive(Clone, Copy)]
+struct EntryOf(Access);
+
+impl<'de> Visitor<'de> for EntryOf {
+    type Value = Entry;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a path, or an object with \"path\"")
+    }
+
+    fn visit_str<E: de::Error>(self, path: &str) -> Result<Entry, E> {
+        variables::check(path).map_err(E::custom)?;
+        Ok(Entry { access: self.0, path: path.to_owned(), if_missing: IfMissing::Error })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Entry, A::Error> {
+        let (mut values, mut seen) = (<[Option<String>; 3]>::default(), BTreeSet::new());
+        while let Some(key) = next_key(&mut map, &mut seen)? {
+            let index = pick("key", &key, &ENTRY_KEYS)?;
+            values[index] = Some(map.next_value()?);
+        }
+        let [path, action, content] = values;
+        let action = action.as_deref().unwrap_or("error");
+        pick("if_missing", action, &IF_MISSING)?;
+        let refuse = |message: &str| Err(A::Error::custom(message));
+        let if_missing = match (action, content) {
+            ("create" | "create_file", _) if self.0 != Access::Write => {
+                return refuse("only a \"write\" path can be created; use \"error\" or \"skip\"");
+            }
+            ("create_file", content) => IfMissing::CreateFile(content.unwrap_or_default()),
+            (_, Some(_)) => return refuse("\"content\" needs \"if_missing\": \"create_file\""),
+            ("create", None) => IfMissing::Create,
+            ("skip", None) => IfMissing::Skip,
+            (_, None) => IfMissing::Error,
+        };
+        match path {
+            Some(path) => Ok(Entry { if_missing, ..self.visit_str(&path)? }),
+            None => refuse("the key \"path\" is missing"),
+        }
+    }
+}

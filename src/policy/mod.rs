@@ -1,0 +1,144 @@
+//! What was asked for: rules, presets and policy files. Nothing here is resolved or checked
+//! against the file system, and nothing here belongs to one platform.
+
+mod file;
+pub(crate) mod json;
+pub(crate) mod presets;
+mod rule;
+mod selection;
+mod source;
+pub(crate) mod variables;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use file::PolicyFile;
+pub(crate) use json::Section;
+pub use rule::{Access, Isolation, Mode};
+pub(crate) use rule::{IfMissing, Origin, Request};
+pub(crate) use selection::Selection;
+
+use crate::error::Error;
+
+/// What a command may write, as asked for. [`Policy::resolve`] checks it and gives a
+/// [`Plan`](crate::Plan).
+///
+/// Each method matches the flag of the same name in inbounds(1), and their order never matters.
+/// A relative path is relative to the root, and `~/` is the home directory.
+///
+/// ```
+/// use inbounds::{ErrorKind, Policy};
+///
+/// let refusal = Policy::new(".").protect("Cargo.toml").resolve().unwrap_err();
+/// assert_eq!(refusal.kind(), ErrorKind::Path); // The root must be absolute.
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Policy {
+    pub(crate) root: PathBuf,
+    pub(crate) requests: Vec<Request>,
+    pub(crate) skip_missing: bool,
+    pub(crate) presets: Vec<String>,
+    pub(crate) files: Vec<PolicyFile>,
+    pub(crate) isolate: Vec<Isolation>,
+    pub(crate) seccomp: bool,
+    pub(crate) filters: Vec<Vec<u8>>,
+    pub(crate) mode: Mode,
+    pub(crate) helper: Option<PathBuf>,
+}
+
+impl Policy {
+    /// A policy under which only `root`, an absolute path to a directory, is writable.
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self {
+            root: root.into(),
+            requests: Vec::new(),
+            skip_missing: false,
+            presets: Vec::new(),
+            files: Vec::new(),
+            isolate: Vec::new(),
+            seccomp: false,
+            filters: Vec::new(),
+            mode: Mode::Full,
+            helper: None,
+        }
+    }
+
+    /// Makes `path` writable too.
+    pub fn write(self, path: impl Into<PathBuf>) -> Self {
+        self.rule(path.into(), Access::Write, IfMissing::Error)
+    }
+
+    /// Makes `directory` writable too, and has a launch create it if it is absent.
+    pub fn write_new(self, directory: impl Into<PathBuf>) -> Self {
+        self.rule(directory.into(), Access::Write, IfMissing::Create)
+    }
+
+    /// Makes `path` read-only. It cannot be removed or renamed, nor can a parent be renamed.
+    pub fn protect(self, path: impl Into<PathBuf>) -> Self {
+        self.rule(path.into(), Access::Protect, IfMissing::Error)
+    }
+
+    /// Makes `path` appear as an empty, read-only file or directory.
+    pub fn hide(self, path: impl Into<PathBuf>) -> Self {
+        self.rule(path.into(), Access::Hide, IfMissing::Error)
+    }
+
+    /// Replaces `directory` by a private, empty, writable one that ends with the command.
+    pub fn scratch(self, directory: impl Into<PathBuf>) -> Self {
+        self.rule(directory.into(), Access::Scratch, IfMissing::Error)
+    }
+
+    /// Skips paths given to the methods above that do not exist, instead of refusing them.
+    pub fn skip_missing(mut self, skip: bool) -> Self {
+        self.skip_missing = skip;
+        self
+    }
+
+    /// Adds a preset: a built-in one, or one that a policy file defines.
+    pub fn preset(mut self, name: impl Into<String>) -> Self {
+        self.presets.push(name.into());
+        self
+    }
+
+    /// Reads a JSON policy, in the format of inbounds-policy(5), and adds it.
+    pub fn load(mut self, file: impl AsRef<Path>) -> Result<Self, Error> {
+        self.files.push(PolicyFile::load(file.as_ref())?);
+        Ok(self)
+    }
+
+    /// Cuts the command off from something other than files.
+    pub fn isolate(mut self, what: Isolation) -> Self {
+        self.isolate.push(what);
+        self
+    }
+
+    /// Asks for the built-in system call filter. A policy file can ask for it too.
+    pub fn seccomp(mut self, on: bool) -> Self {
+        self.seccomp = on;
+        self
+    }
+
+    /// Adds a compiled BPF filter, in the format of `--seccomp-fd`.
+    pub fn seccomp_filter(mut self, program: impl Into<Vec<u8>>) -> Self {
+        self.filters.push(program.into());
+        self
+    }
+
+    /// Chooses the layers that enforce the policy. The default is [`Mode::Full`].
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Names the `inbounds` binary that confines commands. Without this, it is the caller's own
+    /// binary if that called [`init`](crate::init), and otherwise the `inbounds` on `PATH`.
+    pub fn helper(mut self, program: impl Into<PathBuf>) -> Self {
+        self.helper = Some(program.into());
+        self
+    }
+
+    fn rule(mut self, path: PathBuf, access: Access, if_missing: IfMissing) -> Self {
+        self.requests.push(Request { path, access, if_missing, origin: Origin::Flag });
+        self
+    }
+}

@@ -1,0 +1,228 @@
+//! Starting a confined command from a caller that may have many threads.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::{self, Child, Stdio};
+
+use crate::error::{Error, error};
+use crate::helper::{Order, Word};
+use crate::launch;
+use crate::plan::Plan;
+use crate::policy::Policy;
+use crate::text::quote;
+
+impl Policy {
+    /// Checks the policy against the file system and this host. Nothing is created until a spawn.
+    ///
+    /// `~`, a policy's variables, `MAKEFLAGS` and `SSH_AUTH_SOCK` are read from the caller's
+    /// environment. With [`Mode::Auto`](crate::Mode::Auto) this runs the helper, to try the modes.
+    pub fn resolve(&self) -> Result<Plan, Error> {
+        launch::resolve(self, |plan| {
+            let mut trial = plan.command("");
+            trial.order.command.clear();
+            // The answer has come. Where SIGCHLD is ignored there is nothing left to wait for.
+            trial.spawn().map(|mut helper| drop(helper.wait()))
+        })
+    }
+}
+
+impl Plan {
+    /// A command to run inside this plan. `program` is found as execvp(3) finds it.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let order = Order {
+            plan: self.clone(),
+            command: vec![word(program)],
+            clear_environment: false,
+            environment: Vec::new(),
+        };
+        Command { order, directory: None, streams: [None, None, None] }
+    }
+}
+
+/// A command that will start confined, or not at all. It is built like
+/// [`std::process::Command`], and by default it inherits what that does.
+#[must_use]
+pub struct Command {
+    order: Order,
+    directory: Option<PathBuf>,
+    streams: [Option<Stdio>; 3],
+}
+
+fn word(text: impl AsRef<OsStr>) -> Word {
+    Word(text.as_ref().to_owned())
+}
+
+impl Command {
+    /// Adds an argument.
+    pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
+        self.args([argument])
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.order.command.extend(arguments.into_iter().map(word));
+        self
+    }
+
+    /// Sets a variable, for the command and not for the helper.
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.order.environment.push((word(name), Some(word(value))));
+        self
+    }
+
+    /// Removes a variable.
+    pub fn env_remove(mut self, name: impl AsRef<OsStr>) -> Self {
+        self.order.environment.push((word(name), None));
+        self
+    }
+
+    /// Removes every variable so far. `TMPDIR` and `TMPPREFIX` may still be set for the command.
+    pub fn env_clear(mut self) -> Self {
+        self.order.clear_environment = true;
+        self.order.environment.clear();
+        self
+    }
+
+    /// Sets the working directory, which grants nothing.
+    pub fn current_dir(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.directory = Some(directory.into());
+        self
+    }
+
+    /// Sets standard input.
+    pub fn stdin(self, stream: impl Into<Stdio>) -> Self {
+        self.stream(0, stream.into())
+    }
+
+    /// Sets standard output. A file given here can be written, wherever it lies.
+    pub fn stdout(self, stream: impl Into<Stdio>) -> Self {
+        self.stream(1, stream.into())
+    }
+
+    /// Sets standard error, likewise.
+    pub fn stderr(self, stream: impl Into<Stdio>) -> Self {
+        self.stream(2, stream.into())
+    }
+
+    fn stream(mut self, index: usize, stream: Stdio) -> Self {
+        self.streams[index] = Some(stream);
+        self
+    }
+
+    /// Starts the command. `Ok` means that every layer is on, or that the project opted out (see
+    /// [`Plan::is_contained`]), and the child is the command itself. After `Err` nothing is running.
+    pub fn spawn(self) -> Result<Child, Error> {
+        let Self { order, directory, streams } = self;
+        let variables =
+            order.environment.iter().flat_map(|(name, value)| value.iter().chain([name]));
+        if order.command.iter().chain(variables).any(|word| word.0.as_encoded_bytes().contains(&0))
+        {
+            return Err(error!(Usage, "an argument or a variable holds a NUL"));
+        }
+        if let Some(directory) = directory.as_ref().filter(|directory| !directory.is_dir()) {
+            return Err(error!(
+                Path,
+                "cannot start in {}: it is not a directory",
+                quote(directory)
+            ));
+        }
+        start(&order, |command: &mut process::Command| {
+            let [stdin, stdout, stderr] = streams.map(|stream| stream.unwrap_or(Stdio::inherit()));
+            command.stdin(stdin).stdout(stdout).stderr(stderr);
+            directory.map(|directory| command.current_dir(directory));
+        })
+    }
+}
+
+#[cfg(unix)]
+fn start(order: &Order, surround: impl FnOnce(&mut process::Command)) -> Result<Child, Error> {
+    use std::io::{Read, Write};
+    use std::os::fd::{AsRawFd, OwnedFd};
+    use std::os::unix::net::UnixStream;
+
+    use crate::error::{ErrorKind, Step};
+
+    let helper = find_helper(&order.plan)?;
+    let action = format_args!("start the helper {}", quote(&helper));
+    let (mut channel, theirs) = UnixStream::pair().step(action)?;
+    // The copy has a number above 2, so the command's own streams cannot displace it.
+    let theirs: OwnedFd = { theirs }.try_clone().step(action)?.into();
+    let mut command = process::Command::new(&helper);
+    command.arg(crate::helper::SENTINEL).arg(theirs.as_raw_fd().to_string());
+    crate::backend::unix::sys::pass_descriptor(&mut command, theirs);
+    surround(&mut command);
+    let mut child =
+        { command }.spawn().step(action).map_err(|e| e.with_kind(ErrorKind::Unavailable))?;
+
+    // The channel closes when the helper becomes the command, or exits.
+    let mut events = String::new();
+    let talked = serde_json::to_vec(order).map_err(std::io::Error::from).and_then(|order| {
+        channel.write_all(&order)?;
+        channel.shutdown(std::net::Shutdown::Write)?;
+        channel.read_to_string(&mut events)
+    });
+    let is = |line: &str, names: &[&str]| {
+        let event: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
+        names.iter().any(|name| event["event"] == *name)
+    };
+    let refusal = events.lines().find(|line| is(line, &["error"]));
+    let started = events.lines().any(|line| is(line, &["contained", "uncontained"]));
+    if talked.is_ok() && started && refusal.is_none() {
+        return Ok(child);
+    }
+    let _ = child.kill().and_then(|()| child.wait());
+    Err(refusal.and_then(|line| serde_json::from_str(line).ok()).unwrap_or_else(|| {
+        error!(
+            Setup,
+            "the helper {} ended without an answer; check that it is inbounds",
+            quote(&helper)
+        )
+    }))
+}
+
+#[cfg(unix)]
+fn find_helper(plan: &Plan) -> Result<PathBuf, Error> {
+    use crate::error::Step;
+
+    if let Some(helper) = &plan.helper {
+        return std::path::absolute(helper).step("find the helper");
+    }
+    if crate::helper::can_serve() {
+        return crate::canary::own_binary().step("find our own binary");
+    }
+    // The helper runs unconfined, so one that a command could have planted is passed over.
+    let is_beyond_reach =
+        |path: &std::path::Path| plan.opt_out.is_some() || !plan.verdict(path).is_writable();
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let directories =
+        std::env::split_paths(&path).filter(|d| d.is_absolute() && is_beyond_reach(d));
+    let mut programs = directories.map(|directory| directory.join("inbounds"));
+    programs.find(|program| program.is_file() && is_beyond_reach(program)).ok_or_else(|| {
+        error!(
+            Unavailable,
+            "there is no inbounds on PATH outside the writable trees; install it, name it with \
+             Policy::helper, or call inbounds::init() first in main"
+        )
+    })
+}
+
+/// Without a helper, only a project that opted out can run.
+#[cfg(not(unix))]
+fn start(order: &Order, surround: impl FnOnce(&mut process::Command)) -> Result<Child, Error> {
+    let (Some(_), [program, arguments @ ..]) = (&order.plan.opt_out, &order.command[..]) else {
+        return Err(crate::backend::refusal());
+    };
+    let mut command = process::Command::new(&program.0);
+    command.args(arguments.iter().map(|word| &word.0));
+    if order.clear_environment {
+        command.env_clear();
+    }
+    for (name, value) in &order.environment {
+        match value {
+            Some(value) => command.env(&name.0, &value.0),
+            None => command.env_remove(&name.0),
+        };
+    }
+    surround(&mut command);
+    command.spawn().map_err(|cause| Error::cannot_run(&program.0, cause))
+}

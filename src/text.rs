@@ -1,0 +1,125 @@
+//! Users' paths and names as text: safe to print, safe to paste, and whole in JSON.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::{self, Display, Write};
+
+use serde_json::Value;
+
+/// Displays as one shell word, in which no control character appears raw.
+pub(crate) struct Quoted<'a>(&'a OsStr);
+
+pub(crate) fn quote<T: AsRef<OsStr> + ?Sized>(word: &T) -> Quoted<'_> {
+    Quoted(word.as_ref())
+}
+
+impl Display for Quoted<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bare = |c: char| {
+            c.is_ascii_alphanumeric() || "/._-+,:@".contains(c) || (cfg!(windows) && c == '\\')
+        };
+        match self.0.to_str() {
+            Some(text) if !text.is_empty() && text.chars().all(bare) => out.write_str(text),
+            // fish reads a backslash inside single quotes as an escape, so it goes outside them.
+            Some(text) if !text.contains(is_invisible) => {
+                let text = if cfg!(windows) { text.into() } else { text.replace('\\', "\0") };
+                write!(out, "'{}'", text.replace('\'', r"'\''").replace('\0', r"'\\'"))
+            }
+            // The quote is escaped by number, so a shell without $'…' still sees one inert word.
+            _ => {
+                out.write_str("$'")?;
+                for &byte in self.0.as_encoded_bytes() {
+                    if (b' '..=b'~').contains(&byte) && !b"'\\".contains(&byte) {
+                        out.write_char(char::from(byte))?;
+                    } else {
+                        write!(out, "\\{byte:03o}")?;
+                    }
+                }
+                out.write_char('\'')
+            }
+        }
+    }
+}
+
+/// Characters that act on a terminal, or change how the text around them reads.
+fn is_invisible(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+        || matches!(c, '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
+/// Prose that may hold a user's words, cut to a readable length and made safe for a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    const LONGEST: usize = 400;
+    let mut safe = String::new();
+    for (index, c) in text.chars().enumerate() {
+        match c {
+            _ if index == LONGEST => return safe + "...",
+            _ if is_invisible(c) => safe.extend(c.escape_default()),
+            _ => safe.push(c),
+        }
+    }
+    safe
+}
+
+/// The known name that the fewest edits turn `word` into.
+pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Names are short. The cut keeps a huge one from costing quadratic time.
+    let head = |text: &str| -> Vec<u8> { text.bytes().take(40).collect() };
+    let word = head(word).to_ascii_lowercase();
+    known.into_iter().min_by_key(|name| distance(&word, &head(name)))
+}
+
+/// Edit distance, in which a replaced letter counts as one removed and one added.
+fn distance(from: &[u8], to: &[u8]) -> usize {
+    let mut row: Vec<usize> = (0..=to.len()).collect();
+    for letter in from {
+        let mut diagonal = row[0];
+        row[0] += 1;
+        for (index, other) in to.iter().enumerate() {
+            let above = row[index + 1];
+            row[index + 1] = if letter == other { diagonal } else { above.min(row[index]) + 1 };
+            diagonal = above;
+        }
+    }
+    row[to.len()]
+}
+
+/// Sets `key` to a path. One that is not UTF-8 is also given whole, as numbers, in `KEY_bytes`.
+pub(crate) fn with_path(mut object: Value, key: &str, path: impl AsRef<OsStr>) -> Value {
+    let path = path.as_ref();
+    object[key] = path.to_string_lossy().into();
+    if path.to_str().is_none() {
+        object[format!("{key}_bytes")] = path.as_encoded_bytes().into();
+    }
+    object
+}
+
+pub(crate) fn from_bytes(bytes: &[u8]) -> OsString {
+    #[cfg(unix)]
+    return <OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).to_owned();
+    #[cfg(not(unix))]
+    return String::from_utf8_lossy(bytes).into_owned().into();
+}
+
+/// For `#[serde(with)]`: a path as a string where it is UTF-8, and as bytes where it is not.
+pub(crate) mod lossless {
+    use std::ffi::{CString, OsStr, OsString};
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(
+        path: &impl AsRef<OsStr>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        match path.as_ref().to_str() {
+            Some(text) => to.serialize_str(text),
+            None => to.serialize_bytes(path.as_ref().as_encoded_bytes()),
+        }
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>, T: From<OsString>>(
+        from: D,
+    ) -> Result<T, D::Error> {
+        Ok(super::from_bytes(CString::deserialize(from)?.as_bytes()).into())
+    }
+}

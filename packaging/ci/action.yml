@@ -1,0 +1,29 @@
+# - uses: OWNER/REPOSITORY/packaging/ci@REF
+#   with:
+#     options: --preset cargo
+#     run: cargo test
+#
+# Unless inbounds is on PATH, this builds it with the runner's cargo and installs it in /usr/local.
+name: inbounds
+description: Run a step that can write only inside the workspace. For Linux runners.
+inputs:
+  run:
+    description: The commands, for bash. Leave it out to install inbounds and run nothing.
+  root:
+    description: The writable tree, as an absolute path.
+    default: ${{ github.workspace }}
+  mode:
+    description: full, landlock, mounts or auto. A job in a container needs landlock or auto.
+    default: full
+  options:
+    description: More options for inbounds, one a line. They need no quotes and get no expansion.
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      run: '"$GITHUB_ACTION_PATH/action.sh"'
+      env:
+        INPUT_RUN: ${{ inputs.run }}
+        INPUT_ROOT: ${{ inputs.root }}
+        INPUT_MODE: ${{ inputs.mode }}
+        INPUT_OPTIONS: ${{ inputs.options }}

@@ -1,0 +1,12 @@
+# A job for GitLab's unprivileged containers, which allow Landlock but no user namespaces.
+# Set two CI/CD variables: INBOUNDS_URL, the address of the static tarball, and INBOUNDS_SHA256, its
+# checksum from SHA256SUMS.
+test:
+  image: buildpack-deps:bookworm
+  before_script:
+    - archive=$(mktemp)
+    - curl --fail --silent --show-error --location --output "$archive" "$INBOUNDS_URL"
+    - echo "$INBOUNDS_SHA256  $archive" | sha256sum -c
+    - tar -xzf "$archive" -C /usr/local --strip-components=1
+  script:
+    - inbounds --root "$CI_PROJECT_DIR" --mode landlock -- make test

@@ -19,12 +19,13 @@ jobs:
           persist-credentials: false
       - run: |
           sudo apt-get update
-          sudo apt-get install -y attr bash-completion bubblewrap fish mandoc zsh
+          sudo apt-get install -y bash-completion bubblewrap fish mandoc tmux zsh
       # The AppArmor profile names the installed binary, not the ones that the tests build.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: cargo fmt --check
       - run: cargo clippy --locked --all-targets -- -D warnings
-      - run: cargo test --locked
+      # Started as root, the tests cover both root and an unprivileged user.
+      - run: cargo test --locked --config 'target."cfg(unix)".runner = "sudo -E"'
 
   # These two leave Ubuntu's restriction on, so full mode works only if the AppArmor profile does.
   package:

@@ -62,7 +62,7 @@ impl Home {
         if !Command::new("sh").args(["-c", &probe]).output().unwrap().status.success() {
             assert!(env::var_os("CI").is_none(), "CI must not skip, and `{probe}` failed");
             // Not `eprintln!`, whose output the test harness hides.
-            writeln!(std::io::stderr(), "SKIPPED {shell} completion: `{probe}` failed").unwrap();
+            let _ = writeln!(std::io::stderr(), "SKIPPED {shell} completion: `{probe}` failed");
             return None;
         }
         let home = env::temp_dir().join(format!("inbounds-{shell}-{}", std::process::id()));

@@ -44,6 +44,9 @@
 //! | `cli` | Arguments and output |
 //! | `error`, `event`, `text` | Refusals, status lines and quoting |
 
+// Parts of a plan serve only some backends. The Linux build is the one that finds dead code.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
 mod backend;
 mod canary;
 mod cli;

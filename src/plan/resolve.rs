@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::breadth::Breadth;
 use super::draft::{Candidate, Draft};
-use super::paths::{Kind, Resolver};
-use super::{OptOut, Place, Plan, Platform, admission, defaults, git, home, merge};
+use super::paths::Resolver;
+use super::{Kind, OptOut, Place, Plan, Platform, admission, defaults, git, home, merge};
 use crate::error::{Result, describe, error};
 use crate::policy::{Access, Mode, Origin, Policy, Selection};
 use crate::text::quote;

@@ -43,11 +43,9 @@ impl Profile {
             let verb = |allowed: bool| if allowed { "allow" } else { "deny" };
             profile.line(&format!("({} file-write* {place})", verb(rule.access == Access::Write)));
             if rule.access == Access::Hide || is_in_hidden {
-                profile.line(&format!("({} file-read* {place})", verb(!is_in_hidden)));
-                profile.line(&format!(
-                    "({} network-outbound (remote unix-socket {place}))",
-                    verb(!is_in_hidden)
-                ));
+                let (verb, sockets) = (verb(is_in_hidden), place.replace("literal", "subpath"));
+                profile.line(&format!("({verb} file-read* {place})"));
+                profile.line(&format!("({verb} network-outbound (remote unix-socket {sockets}))"));
             }
             let parents = rule.path.ancestors().skip(1);
             let parents =

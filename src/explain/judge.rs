@@ -12,6 +12,7 @@ use super::calls::{self, Call, Name};
 use super::task::Task;
 use crate::plan::paths::Found;
 use crate::plan::{Kind, Object, Plan};
+use crate::text::quote;
 
 pub(super) struct Denial {
     pub(super) path: PathBuf,
@@ -166,7 +167,10 @@ impl<'a> Judge<'a> {
         let holder = self.plan.judge(parent.to_owned(), None);
         let reason = match self.plan.rule_within(&path) {
             // A rule's path, and each of its parents, stays where it is.
-            Some(rule) if holder.is_writable() => format!("held in place, being {rule}"),
+            Some(rule) if holder.is_writable() => format!(
+                "held in place, as {} is {rule}",
+                quote(rule.path.file_name().unwrap_or_default())
+            ),
             _ if holder.is_writable() || !self.is_read_only(task, parent) => return None,
             _ => holder.to_string(),
         };

@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 
 use super::judge::{Denial, Need};
 use crate::launch::resolve_as;
-use crate::plan::Plan;
-use crate::policy::Policy;
+use crate::plan::{Plan, Rule};
 use crate::policy::presets::Catalogue;
+use crate::policy::{Access, Policy};
 use crate::text::quote;
 
 /// Past this many paths, the two closest give way to the directory that holds both.
 const MOST_GRANTS: usize = 8;
 
 /// Directories beneath the home directory in which every program has one of its own.
-const SHARED: [&str; 6] = ["", ".cache", ".config", ".local", ".local/share", ".local/state"];
+const SHARED: [&str; 5] = [".cache", ".config", ".local", ".local/share", ".local/state"];
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +30,7 @@ enum Grant {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Obstacle {
     Home,
+    Shared,
     System,
     Rule,
     Impossible,
@@ -101,8 +102,10 @@ impl<'a> Suggester<'a> {
         let (path, grant) = match need {
             Need::Impossible => return Err(Obstacle::Impossible),
             Need::Itself(_) => (path.as_path(), Grant::Write),
-            // The name of a temporary directory will be another next time.
-            Need::Directory(aim) if !is_temporary(parent) => {
+            // A temporary directory will have another name next time, and a lock must not stay.
+            Need::Directory(aim)
+                if !is_temporary(parent) && path.extension().is_none_or(|end| end != "lock") =>
+            {
                 let way = aim
                     .iter()
                     .flat_map(|aim| aim.ancestors())
@@ -125,6 +128,15 @@ impl<'a> Suggester<'a> {
             } else {
                 Obstacle::System
             });
+        }
+        // A preset that grants only parts of a directory leaves the rest closed on purpose.
+        let is_presets =
+            |rule: &Rule| rule.access == Access::Write && rule.origin.starts_with("preset ");
+        if (self.is_shared_in_home(path) && !is_temporary(path))
+            || (self.plan.rule_for(path).is_none()
+                && self.plan.rule_within(path).is_some_and(is_presets))
+        {
+            return Err(Obstacle::Shared);
         }
         if path == Path::new("/dev") || path.starts_with("/proc") {
             return Err(Obstacle::System);
@@ -173,15 +185,19 @@ impl<'a> Suggester<'a> {
 
     /// Whether a directory belongs to many programs, so that no grant should be widened to it.
     fn is_shared(&self, path: &Path) -> bool {
-        let of_home = |home: &PathBuf| {
+        path.iter().count() <= 2 || is_temporary(path) || self.is_shared_in_home(path)
+    }
+
+    fn is_shared_in_home(&self, path: &Path) -> bool {
+        self.home.as_ref().is_some_and(|home| {
             home.starts_with(path) || SHARED.iter().any(|name| home.join(name) == path)
-        };
-        path.iter().count() <= 2 || is_temporary(path) || self.home.as_ref().is_some_and(of_home)
+        })
     }
 
     pub(super) fn into_messages(mut self) -> Vec<String> {
         let mut flags: Vec<String> =
             self.presets.iter().map(|name| format!("--preset {}", quote(name))).collect();
+        let mut cautions: BTreeSet<String> = BTreeSet::new();
         for (path, grant) in &self.grants {
             let (flag, policy) = match grant {
                 Grant::Write => ("--write", self.policy.clone().write(path)),
@@ -194,6 +210,11 @@ impl<'a> Suggester<'a> {
                         && !self.plan.verdict(path).is_writable() =>
                 {
                     flags.push(format!("{flag} {}", quote(path)));
+                    let lifted = self.plan.rule_for(path).filter(|rule| !rule.access.is_writable());
+                    cautions.extend(
+                        lifted
+                            .map(|rule| format!("take care: the line below opens what is {rule}")),
+                    );
                     continue;
                 }
                 Ok(_) => Obstacle::Rule,
@@ -204,8 +225,12 @@ impl<'a> Suggester<'a> {
         let advice = self.obstacles.iter().map(|(obstacle, path)| {
             let why = match obstacle {
                 Obstacle::Home => {
-                    "it would take the whole home directory; create the file first and grant it \
-                     alone, or point HOME or the program's own setting to a directory in the root"
+                    "it would take the whole home directory; if the name is fixed, create the file \
+                     and grant it alone, or else point HOME or the program's own setting into the root"
+                }
+                Obstacle::Shared => {
+                    "it would take a directory that holds other programs or their settings; if the \
+                     command needs this path, create it yourself and run again"
                 }
                 Obstacle::System => "the grant would be too broad or unsafe; point the program elsewhere",
                 Obstacle::Rule => "one of your own rules decides there; remove that rule",
@@ -215,7 +240,7 @@ impl<'a> Suggester<'a> {
             format!("no flag is offered for {}: {why}", quote(path))
         });
         let line = (!flags.is_empty()).then(|| format!("to allow them, add: {}", flags.join(" ")));
-        advice.chain(line).collect()
+        advice.chain(cautions).chain(line).collect()
     }
 }
 

@@ -33,7 +33,9 @@ impl Candidate {
             origin: origin.clone(),
             object: place.object,
             conditional: access == Access::Protect && origin.rank() < Origin::Flag.rank(),
-            required: origin.is_users() || *origin == Origin::BuiltIn("git-strict"),
+            required: origin.is_users()
+                || access == Access::Hide
+                || *origin == Origin::BuiltIn("git-strict"),
             links: Vec::new(),
         }
     }

@@ -162,7 +162,15 @@ fn protect(
     pending.extend((own != common).then(|| own.join("modules")));
     let mut budget = MOST_ENTRIES;
     while let Some(parent) = pending.pop() {
-        for entry in fs::read_dir(&parent).into_iter().flatten().flatten() {
+        let entries = fs::read_dir(&parent).and_then(|all| all.take(budget + 1).collect());
+        let entries: Vec<fs::DirEntry> = match entries {
+            Err(cause) if !paths::is_absent(&cause) => {
+                draft.doubt(parent, Access::Protect, origin, &describe(&cause))?;
+                continue;
+            }
+            entries => entries.unwrap_or_default(),
+        };
+        for entry in entries {
             if budget == 0 {
                 pending.clear();
                 let why = "it holds too many entries to search for hooks";

@@ -123,9 +123,10 @@ impl Stale {
         let (number, path) = (self.descriptor.as_raw_fd(), quote(&self.path));
         let action = format_args!("reopen descriptor {number} ({path}) inside the boundary");
         let remedy = format_args!("close it with {number}<&-, or pass the data through a pipe");
-        let kept = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOATIME | OFlags::DIRECT;
+        let kept =
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::NOATIME | OFlags::DIRECT;
         // Should a FIFO have taken its place, opening it must not block.
-        let flags = self.flags & kept | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let flags = self.flags & kept | OFlags::NONBLOCK | OFlags::NOCTTY;
         let opened = match fs::open(&self.path, flags | OFlags::CLOEXEC, Mode::empty()) {
             Ok(opened) => opened,
             Err(Errno::ACCESS | Errno::NOENT) if self.harmless => return Ok(()),

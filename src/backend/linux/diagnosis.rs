@@ -58,10 +58,10 @@ pub(super) fn namespaces(error: Error) -> Error {
         _ => return error,
     };
     let other = match sys::landlock_abi() {
-        Ok(_) => "or use --mode landlock, which needs no namespaces and enforces less",
-        Err(_) => "as there is no Landlock either, and so no other mode",
+        Ok(_) => ", or use --mode landlock, which needs no namespaces and enforces less",
+        Err(_) => ". There is no Landlock either, and so no other mode",
     };
-    error.with_kind(ErrorKind::Unavailable).and(format_args!("{cause}, {other}"))
+    error.with_kind(ErrorKind::Unavailable).and(format_args!("{cause}{other}"))
 }
 
 /// Landlock comes after the mounts, so in mode `full` they are known to work.

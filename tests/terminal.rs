@@ -1,0 +1,82 @@
+//! In a real terminal, under a shell with job control: Ctrl-C, Ctrl-Z and a resize.
+#![cfg(target_os = "linux")]
+
+mod common;
+
+use common::*;
+
+struct Terminal<'a>(&'a Fixture);
+
+impl Terminal<'_> {
+    fn tmux(&self, arguments: &[&str]) -> String {
+        let output = self
+            .0
+            .command("tmux")
+            .arg("-S")
+            .arg(self.0.work.join("tmux"))
+            .args(arguments)
+            .output()
+            .unwrap();
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    fn press(&self, keys: &[&str], expected: &str) {
+        self.tmux(&[&["send-keys"], keys].concat());
+        let mut screen = String::new();
+        eventually(|| {
+            let now = self.tmux(&["capture-pane", "-p"]);
+            if now != screen {
+                println!("{}\n----", now.trim_end());
+            }
+            screen = now;
+            screen.trim_end().ends_with(expected)
+        });
+    }
+}
+
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        self.tmux(&["kill-server"]);
+    }
+}
+
+#[test]
+fn job_control_works_as_it_does_unconfined() {
+    if !have_programs(&["tmux", "bash"]) {
+        return;
+    }
+    for launcher in ["env", "ib --", "ib --explain --"] {
+        each_user(|f| {
+            f.write("job", "trap 'echo INT; exit 3' INT; trap 'stty size' WINCH; trap 'echo CONT' CONT; echo READY; while :; do read -r -t 0.1; done");
+            let terminal = Terminal(f);
+            terminal.tmux(&[
+                "-f",
+                "/dev/null",
+                "new-session",
+                "-d",
+                "-x",
+                "80",
+                "-y",
+                "40",
+                "env",
+                "PS1=[$?]",
+                "bash",
+                "--norc",
+            ]);
+            terminal.press(&[""], "[0]");
+            terminal.press(&[&format!("{launcher} bash job"), "Enter"], "READY");
+            terminal.press(&["C-z"], "[148]");
+            terminal.press(&["fg", "Enter"], "CONT");
+            terminal.tmux(&["resize-window", "-x", "70", "-y", "30"]);
+            terminal.press(&[""], "30 70");
+            terminal.press(&["C-c"], "^CINT\n[3]");
+
+            // An interactive shell inside has job control of its own.
+            terminal.press(&[&format!("PS1='<$?>' {launcher} bash --norc"), "Enter"], "<0>");
+            terminal.press(&["sh -c 'echo GO; exec sleep 100'", "Enter"], "GO");
+            terminal.press(&["C-z"], "<148>");
+            terminal.press(&["bg; kill %1; wait; echo END$?", "Enter"], "END0\n<0>");
+            terminal.press(&["exit 7", "Enter"], "[7]");
+        });
+    }
+}

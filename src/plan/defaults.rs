@@ -13,10 +13,26 @@ use crate::text::from_bytes;
 pub(super) const SHARED_MEMORY: &str = "/dev/shm";
 
 /// Never all of `/dev`: root could write a disk.
-const LINUX_DEVICES: [&str; 8] =
-    ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts"];
-const MACOS_DEVICES: [&str; 8] =
-    ["null", "zero", "random", "urandom", "tty", "ptmx", "dtracehelper", "fd"];
+const LINUX_DEVICES: [&str; 8] = [
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/tty",
+    "/dev/ptmx",
+    "/dev/pts",
+];
+const MACOS_DEVICES: [&str; 8] = [
+    "/dev/null",
+    "/dev/zero",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/tty",
+    "/dev/ptmx",
+    "/dev/dtracehelper",
+    "/dev/fd",
+];
 
 /// Names in `/dev` that start with these: Mesa, NVIDIA, AMD's compute node, accelerators and WSL.
 const GPU_DEVICES: [&str; 5] = ["dri", "nvidia", "kfd", "accel", "dxg"];
@@ -46,7 +62,7 @@ pub(super) fn finish(draft: &mut Draft, gpu: bool) {
         Platform::MacOs => &MACOS_DEVICES,
         Platform::Other => return,
     };
-    let mut paths: Vec<PathBuf> = names.iter().map(|name| Path::new("/dev").join(name)).collect();
+    let mut paths: Vec<PathBuf> = names.iter().map(PathBuf::from).collect();
     if gpu {
         paths.extend(gpu_devices());
     }

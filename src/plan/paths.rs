@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::io;
@@ -89,6 +89,7 @@ pub(crate) fn walk(
     mut look: impl FnMut(&Path) -> io::Result<Entry>,
 ) -> io::Result<Found> {
     let (mut found, mut rest) = (Found::default(), Cow::Borrowed(path));
+    found.path.reserve(path.as_os_str().len());
     'restart: loop {
         let mut components = rest.components();
         while let Some(component) = components.next() {
@@ -162,7 +163,7 @@ fn without_verbatim_prefix(path: PathBuf) -> PathBuf {
 /// Resolves the host's paths, and looks at each directory once however many rules share it.
 #[derive(Default)]
 pub(crate) struct Resolver {
-    directories: HashMap<OsString, Object>,
+    directories: BTreeMap<OsString, Object>,
 }
 
 impl Resolver {

@@ -1,9 +1,13 @@
 //! ssh rejects an included file that belongs to neither root nor its user. In a user namespace
 //! root's files appear to be nobody's, so the command is shown copies of its own.
 
+use std::ffi::OsString;
 use std::fs;
+use std::io::BufRead;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Dir, Mode, OFlags};
 
 use super::paths::{Kind, Resolver, read_small};
 use super::{OwnCopy, Plan, sys};
@@ -55,7 +59,9 @@ pub(super) fn copies(plan: &Plan, resolver: &mut Resolver) -> Vec<OwnCopy> {
 /// The patterns on the `Include` lines of an ssh configuration file.
 pub(crate) fn includes(config: &[u8]) -> Vec<PathBuf> {
     let mut patterns: Vec<PathBuf> = Vec::new();
-    for line in config.split(|&byte| byte == b'\n') {
+    let mut rest = config;
+    while let (before, Ok(length @ 1..)) = (rest, rest.skip_until(b'\n')) {
+        let line = &before[..length];
         let Some((keyword, rest)) = line.trim_ascii().split_at_checked(7) else { continue };
         if !keyword.eq_ignore_ascii_case(b"include") || !matches!(rest, [b' ' | b'\t' | b'=', ..]) {
             continue;
@@ -89,9 +95,20 @@ fn matches(pattern: &Path) -> Vec<PathBuf> {
             paths.iter_mut().for_each(|path| path.push(part));
             continue;
         }
-        let entries = paths.iter().flat_map(fs::read_dir).flatten().flatten();
-        let matching = entries.filter(|entry| sys::matches(part, &entry.file_name()));
-        paths = matching.take(MOST_FILES).map(|entry| entry.path()).collect();
+        let matching = paths.iter().flat_map(|directory| {
+            names(directory)
+                .filter(|name| sys::matches(part, name))
+                .map(|name| directory.join(name))
+        });
+        paths = matching.take(MOST_FILES).collect();
     }
     paths
+}
+
+/// Every launch lists a directory here, and `read_dir` would touch far more memory to do it.
+fn names(directory: &Path) -> impl Iterator<Item = OsString> {
+    let opened = rustix::fs::open(directory, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    let entries = opened.and_then(Dir::new).into_iter().flatten().map_while(Result::ok);
+    let names = entries.map(|entry| from_bytes(entry.file_name().to_bytes()));
+    names.filter(|name| name != "." && name != "..")
 }

@@ -32,10 +32,13 @@ impl Plan {
             }
             access.is_some_and(Access::is_writable)
         };
-        let directory = named("TMPDIR", "/tmp").filter(|path| is_usable(path));
+        let given = named("TMPDIR", "/tmp");
+        let directory = given.clone().filter(|path| is_usable(path));
         // zsh keeps here-documents under a prefix of its own.
-        let prefix = named("TMPPREFIX", "/tmp/zsh");
-        let prefix_holds = prefix.as_deref().and_then(Path::parent).is_some_and(is_usable);
+        let prefix_holds = match named("TMPPREFIX", "/tmp/zsh").as_deref().and_then(Path::parent) {
+            parent if parent == given.as_deref() => directory.is_some(),
+            parent => parent.is_some_and(is_usable),
+        };
 
         let Some(directory) = directory.or_else(|| self.own_temp(&mut temp)) else {
             return temp;

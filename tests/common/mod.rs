@@ -34,7 +34,7 @@ pub fn have(feature: &str, present: bool) -> bool {
             .is_ok_and(|lacks| lacks.split(',').any(|name| name == feature));
         assert!(is_meant || env::var_os("CI").is_none(), "CI must have {feature}");
         let test = thread::current().name().unwrap_or("").to_owned();
-        writeln!(io::stderr(), "SKIPPED in {test}: no {feature}").unwrap();
+        io::stderr().write_all(format!("SKIPPED in {test}: no {feature}\n").as_bytes()).unwrap();
     }
     present
 }

@@ -6,9 +6,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::PathBuf;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat};
-use rustix::io::{Errno, FdFlags, fcntl_getfd};
+use rustix::io::Errno;
 
-use super::procfs::{self, Proc};
+use super::procfs::Proc;
 use super::sys;
 use crate::error::{Error, ErrorKind, Result, Step, error};
 use crate::plan::{Kind, Plan};
@@ -39,14 +39,9 @@ impl Inherited {
         let mut inherited = Self::default();
         // Without /proc there is no /dev/stdout to keep working, and no mounts were asked for.
         let Some(proc) = proc else { return Ok(inherited) };
-        let action = "list the inherited descriptors";
-        let table = proc.file("self/fd", OFlags::DIRECTORY).step(action)?;
-        for name in procfs::names(&table, true, |_| false).step(action)? {
-            let descriptor = sys::inherited(name.parse().map_err(|_| Errno::BADF).step(action)?);
-            let action = format_args!("examine descriptor {name}");
-            if fcntl_getfd(descriptor).step(action)?.contains(FdFlags::CLOEXEC) {
-                continue;
-            }
+        for number in proc.descriptors().step("list the inherited descriptors")? {
+            let action = format_args!("examine descriptor {number}");
+            let Some(descriptor) = sys::inherited(number).step(action)? else { continue };
             let (flags, stat) =
                 (fs::fcntl_getfl(descriptor).step(action)?, fs::fstat(descriptor).step(action)?);
             let kind = FileType::from_raw_mode(stat.st_mode);
@@ -60,7 +55,8 @@ impl Inherited {
             if !plan.mode.has_mounts() || (is_file && (!is_openable || stat.st_nlink == 0)) {
                 continue;
             }
-            let target = fs::readlinkat(&table, &name, Vec::new()).step(action)?;
+            let link = format!("self/fd/{number}");
+            let target = fs::readlinkat(proc, &link, Vec::new()).step(action)?;
             let path = PathBuf::from(from_bytes(target.as_bytes()));
             let covered = is_file && plan.covers(&path);
             let is_granted =
@@ -72,7 +68,7 @@ impl Inherited {
             let harmless = is_file
                 && !uid.is_root()
                 && stat.st_uid != uid.as_raw()
-                && fs::accessat(&table, &name, fs::Access::WRITE_OK, AtFlags::empty()).is_err();
+                && fs::accessat(proc, &link, fs::Access::WRITE_OK, AtFlags::empty()).is_err();
             inherited.stale.push(Stale { descriptor, path, flags, stat, covered, harmless });
         }
         if plan.mode.has_mounts() {

@@ -43,8 +43,13 @@ pub(super) fn restrict(plan: &Plan, abi: u32, inherited: &[BorrowedFd<'_>]) -> R
         .and_then(Ruleset::create)
         .map_err(|cause| failure("create the Landlock ruleset", &cause))?;
     let mut allow = |descriptor: BorrowedFd<'_>, rights: BitFlags<AccessFs>, name: &dyn Display| {
-        let added = (&mut ruleset).add_rule(PathBeneath::new(descriptor, rights)).map(drop);
-        added.map_err(|cause| failure(format_args!("add a Landlock rule for {name}"), &cause))
+        match (&mut ruleset).add_rule(PathBeneath::new(descriptor, rights)) {
+            // A pipe or a memfd has no path, takes no rule, and needs none.
+            Err(cause) if errno(&cause) != Some(libc::EBADFD) => {
+                Err(failure(format_args!("add a Landlock rule for {name}"), &cause))
+            }
+            _ => Ok(()),
+        }
     };
 
     for rule in plan.rules.iter().filter(|rule| rule.access.is_writable()) {
@@ -68,12 +73,9 @@ pub(super) fn restrict(plan: &Plan, abi: u32, inherited: &[BorrowedFd<'_>]) -> R
         let opened = place::open(&device.path, device.object)?;
         allow(opened.as_fd(), contents, &quote(&device.path))?;
     }
-    // So that >/dev/stdout works. A pipe answers EBADFD, and needs no rule.
+    // So that >/dev/stdout works.
     for &descriptor in inherited {
-        match allow(descriptor, contents, &format_args!("descriptor {}", descriptor.as_raw_fd())) {
-            Err(error) if error.errno == Some(libc::EBADFD) => {}
-            added => added?,
-        }
+        allow(descriptor, contents, &format_args!("descriptor {}", descriptor.as_raw_fd()))?;
     }
 
     let status = ruleset.restrict_self().map_err(|cause| {
@@ -92,12 +94,15 @@ pub(super) fn restrict(plan: &Plan, abi: u32, inherited: &[BorrowedFd<'_>]) -> R
 }
 
 /// The crate wraps the system's error several times over.
+fn errno(cause: &RulesetError) -> Option<i32> {
+    let mut chain = std::iter::successors(cause.source(), |&inner| inner.source());
+    chain.find_map(|inner| inner.downcast_ref::<io::Error>()?.raw_os_error())
+}
+
 #[cold]
 fn failure(action: impl Display, cause: &RulesetError) -> Error {
-    let mut chain = std::iter::successors(cause.source(), |&inner| inner.source());
-    let errno = chain.find_map(|inner| inner.downcast_ref::<io::Error>()?.raw_os_error());
-    let cause =
-        errno.map_or_else(|| io::Error::other(cause.to_string()), io::Error::from_raw_os_error);
+    let cause = errno(cause)
+        .map_or_else(|| io::Error::other(cause.to_string()), io::Error::from_raw_os_error);
     Error::os(ErrorKind::Setup, &action, cause)
 }
 

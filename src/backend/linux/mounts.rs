@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::{self, Mode, OFlags, StatVfsMountFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::place::{self, clone, put};
+use super::place::{self, Base, clone, put};
 use super::procfs;
 use super::stand_ins::{self, Store};
 use super::sys::{Change, change_mount};
@@ -56,11 +56,13 @@ pub(super) fn attach(plan: &Plan, writable: Writable) -> Result<()> {
     for (outermost, beneath) in subtrees(&plan.rules) {
         // The original stays within reach through this descriptor once it is covered. Copying
         // from there is also quicker: a copy searches the source's mounts, and ours are not in it.
-        let original =
-            Layer { rule: outermost, mount: place::open(&outermost.path, outermost.object)? };
+        let original = Base {
+            path: &outermost.path,
+            descriptor: place::open(&outermost.path, outermost.object)?,
+        };
         let mut parents = BTreeSet::new();
         builder.mount(outermost, beneath, None, &original, &mut parents)?;
-        builder.pin(&parents, &original)?;
+        pin(&parents, &original)?;
     }
     for copy in &plan.copies {
         let (path, own) = (&copy.place.path, builder.store.file(&copy.content)?);
@@ -90,23 +92,11 @@ pub(super) fn confirm() -> Result<()> {
 fn subtrees(mut rules: &[Rule]) -> impl Iterator<Item = (&Rule, &[Rule])> {
     std::iter::from_fn(move || {
         let (first, rest) = rules.split_first()?;
-        let (beneath, others) =
-            rest.split_at(rest.partition_point(|r| within(&r.path, &first.path)));
+        let count = rest.iter().take_while(|rule| within(&rule.path, &first.path)).count();
+        let (beneath, others) = rest.split_at(count);
         rules = others;
         Some((first, beneath))
     })
-}
-
-/// A rule, and a descriptor for its path in one mount.
-struct Layer<'a> {
-    rule: &'a Rule,
-    mount: OwnedFd,
-}
-
-impl Layer<'_> {
-    fn open(&self, path: &Path, expected: Object) -> Result<OwnedFd> {
-        place::open_beneath(&self.mount, &self.rule.path, path, expected)
-    }
 }
 
 struct Builder {
@@ -116,12 +106,13 @@ struct Builder {
 
 impl Builder {
     /// Mounts a rule and then those beneath it, and collects the directories that need a pin.
+    /// `outer` is the rule above it, and where that is mounted.
     fn mount<'a>(
         &mut self,
         rule: &'a Rule,
         beneath: &'a [Rule],
-        outer: Option<&Layer<'_>>,
-        original: &Layer<'_>,
+        outer: Option<(Access, &Base<'_>)>,
+        original: &Base<'_>,
         parents: &mut BTreeSet<&'a Path>,
     ) -> Result<()> {
         let Rule { path, object, .. } = rule;
@@ -131,48 +122,47 @@ impl Builder {
             }
             // Some devices work only in place: /dev/ptmx looks for pts beside itself.
             Access::Write if outer.is_none() => return Ok(()),
-            Access::Write | Access::Protect if outer.is_none() => clone(&original.mount, path)?,
-            Access::Write | Access::Protect => clone(original.open(path, *object)?, path)?,
+            Access::Protect if outer.is_none() => clone(&original.descriptor, path)?,
+            Access::Write | Access::Protect => original.clone_of(path, *object)?,
             Access::Scratch => stand_ins::scratch(path)?,
             Access::Hide if object.kind == Kind::Directory => self.store.directory()?,
             Access::Hide => self.store.file(b"")?,
         };
         match outer {
-            None => put(&mount, &original.mount, path)?,
-            Some(outer) if outer.rule.access.covers() => {
-                put(&mount, stand_ins::mount_point(&outer.mount, &outer.rule.path, rule)?, path)?;
+            None => put(&mount, &original.descriptor, path)?,
+            Some((access, base)) if access.covers() => {
+                put(&mount, stand_ins::mount_point(base, rule)?, path)?
             }
-            Some(outer) => put(&mount, outer.open(path, *object)?, path)?,
+            Some((_, base)) => put(&mount, base.open(path, *object)?, path)?,
         }
-        if let Some(outer) = outer.filter(|outer| outer.rule.access == Access::Write) {
-            let length = outer.rule.path.as_os_str().len();
-            parents.extend(path.ancestors().skip(1).take_while(|p| p.as_os_str().len() > length));
+        if let Some((Access::Write, base)) = outer {
+            parents.extend(
+                path.ancestors().skip(1).take_while(|parent| !base.rest(parent).is_empty()),
+            );
         }
 
-        let layer = Layer { rule, mount };
+        let base = Base { path, descriptor: mount };
         for (inner, beneath) in subtrees(beneath) {
-            self.mount(inner, beneath, Some(&layer), original, parents)?;
+            self.mount(inner, beneath, Some((rule.access, &base)), original, parents)?;
         }
-        if rule.access == Access::Hide { seal(&layer.mount, path) } else { Ok(()) }
+        if rule.access == Access::Hide { seal(&base.descriptor, path) } else { Ok(()) }
     }
+}
 
-    /// Keeps parents from being renamed, which would take a rule's path out from under it. The
-    /// kernel refuses to rename a directory that has a mount on it anywhere in the namespace. So
-    /// the pins go in the covered original, and the command meets no new mount and no `EXDEV`.
-    fn pin(&mut self, parents: &BTreeSet<&Path>, original: &Layer<'_>) -> Result<()> {
-        let mut first: Option<OwnedFd> = None;
-        // A pin covers what lies beneath it, so the deepest go first.
-        for path in parents.iter().rev() {
-            let target = original.open(path, Object { kind: Kind::Directory, id: None })?;
-            let pin = match &first {
-                Some(first) => clone(first, path)?,
-                None => stand_ins::pin()?,
-            };
-            put(&pin, target, path)?;
-            first.get_or_insert(pin);
-        }
-        Ok(())
+/// Keeps parents from being renamed, which would take a rule's path out from under it. The kernel
+/// refuses to rename a directory that has a mount on it anywhere in the namespace. So the pins go
+/// in the covered original, and the command meets no new mount and no `EXDEV`.
+fn pin(parents: &BTreeSet<&Path>, original: &Base<'_>) -> Result<()> {
+    let mut first: Option<OwnedFd> = None;
+    // A pin covers what lies beneath it, so the deepest go first.
+    for path in parents.iter().rev() {
+        let target = original.open(path, Object { kind: Kind::Directory, id: None })?;
+        // Any mount will do. Copies of the first take constant time, and those of `target` do not.
+        let pin = clone(first.as_ref().unwrap_or(&target), path)?;
+        put(&pin, target, path)?;
+        first.get_or_insert(pin);
     }
+    Ok(())
 }
 
 /// Root owns the kernel's settings even without a capability, and could change their modes for

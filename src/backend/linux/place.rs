@@ -1,6 +1,9 @@
 //! Working by descriptor: opening the very object that the plan resolved, copying it, mounting on it.
 
+use std::ffi::OsStr;
+use std::fmt::Display;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
@@ -11,42 +14,78 @@ use crate::error::{Error, ErrorKind, Result, Step, error};
 use crate::plan::{Kind, Object};
 use crate::text::quote;
 
+const CLONE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
+    .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
+    .union(OpenTreeFlags::AT_RECURSIVE);
+
 /// Opens an absolute path.
 pub(super) fn open(path: &Path, expected: Object) -> Result<OwnedFd> {
-    open_beneath(fs::CWD, "".as_ref(), path, expected)
+    open_from(fs::CWD, path.as_os_str(), path, expected)
 }
 
-/// Opens `path` starting from `directory`, which stands for its ancestor `base`.
-pub(super) fn open_beneath(
-    directory: impl AsFd,
-    base: &Path,
+/// A directory's path, and a descriptor for it in one particular mount.
+pub(super) struct Base<'a> {
+    pub(super) path: &'a Path,
+    pub(super) descriptor: OwnedFd,
+}
+
+impl Base<'_> {
+    /// The part of a path beneath this one.
+    pub(super) fn rest<'p>(&self, path: &'p Path) -> &'p OsStr {
+        let rest =
+            path.as_os_str().as_bytes().get(self.path.as_os_str().len()..).unwrap_or_default();
+        OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest))
+    }
+
+    pub(super) fn open(&self, path: &Path, expected: Object) -> Result<OwnedFd> {
+        open_from(&self.descriptor, self.rest(path), path, expected)
+    }
+
+    /// As `clone`, for a path beneath this one.
+    pub(super) fn clone_of(&self, path: &Path, expected: Object) -> Result<OwnedFd> {
+        let rest = self.rest(path);
+        if rest.as_bytes().contains(&b'/') {
+            return clone(self.open(path, expected)?, path);
+        }
+        // A single name cannot pass through a symlink, so it need not be opened first.
+        let flags = CLONE | OpenTreeFlags::AT_SYMLINK_NOFOLLOW | OpenTreeFlags::AT_NO_AUTOMOUNT;
+        let action = format_args!("copy the mount for {}", quote(path));
+        verify(open_tree(&self.descriptor, rest, flags), &action, path, expected)
+    }
+}
+
+fn open_from(directory: impl AsFd, rest: &OsStr, path: &Path, expected: Object) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let opened = fs::openat2(directory, rest, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    verify(opened, &format_args!("open {}", quote(path)), path, expected)
+}
+
+fn verify(
+    opened: rustix::io::Result<OwnedFd>,
+    action: &dyn Display,
     path: &Path,
     expected: Object,
 ) -> Result<OwnedFd> {
-    let rest = path.strip_prefix(base).unwrap_or(path);
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let action = format_args!("open {}", quote(path));
-    let opened = match fs::openat2(directory, rest, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-    {
+    let opened = match opened {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Err(changed(path)),
         Err(Errno::ACCESS) => {
-            let error = Error::os(ErrorKind::Path, &action, Errno::ACCESS.into());
+            let error = Error::os(ErrorKind::Path, action, Errno::ACCESS.into());
             return Err(error.and("check who may enter its parent directories"));
         }
         opened => opened.step(action)?,
     };
     let stat = fs::fstat(&opened).step(action)?;
-    let is_expected = match (expected.id, expected.kind) {
-        // An inode's number is used again once it is freed, so the number alone is not enough.
-        _ if (FileType::from_raw_mode(stat.st_mode) == FileType::Symlink)
-            != (expected.kind == Kind::Symlink) =>
-        {
-            false
-        }
-        (Some(id), _) => id == (stat.st_dev, stat.st_ino),
-        (None, Kind::Directory) => FileType::from_raw_mode(stat.st_mode) == FileType::Directory,
-        (None, _) => FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile,
+    // An inode's number is used again once it is freed, so the number alone is not enough.
+    let kind = match FileType::from_raw_mode(stat.st_mode) {
+        FileType::Directory => Kind::Directory,
+        FileType::RegularFile => Kind::File,
+        FileType::Symlink => Kind::Symlink,
+        FileType::Fifo => Kind::Fifo,
+        FileType::Socket => Kind::Socket,
+        _ => Kind::Device,
     };
+    let is_expected =
+        kind == expected.kind && expected.id.is_none_or(|id| id == (stat.st_dev, stat.st_ino));
     if is_expected { Ok(opened) } else { Err(changed(path)) }
 }
 
@@ -57,8 +96,7 @@ pub(super) fn changed(path: &Path) -> Error {
 
 /// A detached copy of the mounts at and beneath `source`, as writable as they are now.
 pub(super) fn clone(source: impl AsFd, path: &Path) -> Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    open_tree(source, c"", flags | OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_RECURSIVE)
+    open_tree(source, c"", CLONE | OpenTreeFlags::AT_EMPTY_PATH)
         .step(format_args!("copy the mount for {}", quote(path)))
 }
 

@@ -3,22 +3,28 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use rustix::fs::{self, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 
+use super::sys;
 use crate::error::{Result, Step, error};
 use crate::policy;
 
-pub(super) struct Proc(OwnedFd);
+pub(super) struct Proc {
+    directory: OwnedFd,
+    /// How many descriptors we have, this one included. Before Linux 6.2 it is given as 0.
+    open: usize,
+}
 
 impl Proc {
     /// Landlock alone can do without it. Id maps cannot.
     pub(super) fn open(mode: policy::Mode) -> Result<Option<Self>> {
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let opened = fs::open("/proc", flags, Mode::empty()).and_then(|proc| {
-            fs::accessat(&proc, "self/fd", fs::Access::EXISTS, fs::AtFlags::empty()).map(|()| proc)
+        let flags = OFlags::DIRECTORY | OFlags::PATH | OFlags::CLOEXEC;
+        let opened = fs::open("/proc", flags, Mode::empty()).and_then(|directory| {
+            let open = fs::statat(&directory, "self/fd", fs::AtFlags::empty())?.st_size as usize;
+            Ok(Self { directory, open })
         });
         match opened {
             Err(Errno::NOENT) if !mode.has_mounts() => Ok(None),
@@ -27,8 +33,23 @@ impl Proc {
                 "cannot set up a user namespace: /proc is not mounted, or is another PID \
                  namespace's; mount it, or use --mode landlock"
             )),
-            opened => opened.map(|proc| Some(Self(proc))).step("open /proc"),
+            opened => opened.map(Some).step("open /proc"),
         }
+    }
+
+    /// The numbers of our descriptors. Some of our own may be among them.
+    pub(super) fn descriptors(&self) -> io::Result<Vec<RawFd>> {
+        // Listing makes an inode for each. One poll is far quicker, and the count shows whether
+        // it found them all: it misses high numbers, and `O_PATH` descriptors such as this one.
+        let polled = sys::low_descriptors();
+        if self.open > 0
+            && polled.len() + 1 == self.open
+            && !polled.contains(&self.directory.as_raw_fd())
+        {
+            return Ok(polled);
+        }
+        let names = names(&self.file("self/fd", OFlags::DIRECTORY)?, true, |_| false)?;
+        names.iter().map(|name| name.parse().map_err(io::Error::other)).collect()
     }
 
     pub(super) fn read(&self, path: &str) -> io::Result<String> {
@@ -46,13 +67,13 @@ impl Proc {
     }
 
     pub(super) fn file(&self, path: &str, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-        fs::openat(&self.0, path, flags | OFlags::CLOEXEC, Mode::empty())
+        fs::openat(&self.directory, path, flags | OFlags::CLOEXEC, Mode::empty())
     }
 }
 
 impl AsFd for Proc {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.directory.as_fd()
     }
 }
 

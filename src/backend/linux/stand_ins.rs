@@ -9,37 +9,30 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, UnmountFlags};
 
-use super::place::{self, clone, put};
+use super::place::{Base, clone, put};
 use crate::error::{Result, Step};
 use crate::plan::{Kind, Rule};
 use crate::text::quote;
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-fn tmpfs(attributes: MountAttrFlags) -> rustix::io::Result<OwnedFd> {
+fn tmpfs() -> rustix::io::Result<OwnedFd> {
     let context = mount::fsopen(c"tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    // Inner sandboxes read the mount table, and some cannot parse a mount without a name.
-    mount::fsconfig_set_string(&context, c"source", c"inbounds")?;
     mount::fsconfig_create(&context)?;
     let inert = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-    mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, inert | attributes)
+    mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, inert)
 }
 
 /// Empty and writable by anyone, as `/tmp` is.
 pub(super) fn scratch(path: &Path) -> Result<OwnedFd> {
-    tmpfs(MountAttrFlags::empty()).step(format_args!("make a tmpfs mount for {}", quote(path)))
+    tmpfs().step(format_args!("make a tmpfs mount for {}", quote(path)))
 }
 
-/// Something to mount. Nobody can reach it afterwards.
-pub(super) fn pin() -> Result<OwnedFd> {
-    tmpfs(MountAttrFlags::MOUNT_ATTR_RDONLY).step("make a tmpfs mount to pin a directory")
-}
-
-/// Makes the path of a deeper rule inside `stand_in`, which is mounted at `base`.
-pub(super) fn mount_point(stand_in: &OwnedFd, base: &Path, rule: &Rule) -> Result<OwnedFd> {
-    let rest = rule.path.strip_prefix(base).map_err(|_| place::changed(&rule.path))?;
+/// Makes the path of a deeper rule inside a stand-in.
+pub(super) fn mount_point(stand_in: &Base<'_>, rule: &Rule) -> Result<OwnedFd> {
+    let rest = Path::new(stand_in.rest(&rule.path));
     let make = || -> rustix::io::Result<OwnedFd> {
-        let mut current = fs::openat(stand_in, ".", HANDLE, Mode::empty())?;
+        let mut current = fs::openat(&stand_in.descriptor, ".", HANDLE, Mode::empty())?;
         let mut names = rest.iter().peekable();
         while let Some(name) = names.next() {
             let made = if names.peek().is_some() || rule.object.kind == Kind::Directory {
@@ -93,7 +86,7 @@ impl Store {
         let store = match &mut self.mount {
             Some(store) => store,
             none => {
-                let store = tmpfs(MountAttrFlags::empty()).step(action)?;
+                let store = tmpfs().step(action)?;
                 put(&store, fs::open(top, HANDLE, Mode::empty()).step(action)?, top)?;
                 none.insert(store)
             }

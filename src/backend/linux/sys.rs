@@ -48,11 +48,27 @@ pub(crate) fn landlock_abi() -> io::Result<u32> {
     Ok(checked(abi)? as u32)
 }
 
-/// A descriptor that `/proc/self/fd` lists.
-pub(super) fn inherited(number: RawFd) -> BorrowedFd<'static> {
-    // SAFETY: it is open, and nothing in this process closes a descriptor that it inherited. Our
-    // own are listed too, and the caller drops them at once by their close-on-exec flag.
-    unsafe { BorrowedFd::borrow_raw(number) }
+/// The open descriptors below 256 that can be polled. None, if the call fails.
+pub(super) fn low_descriptors() -> Vec<RawFd> {
+    let mut all: [libc::pollfd; 256] =
+        std::array::from_fn(|fd| libc::pollfd { fd: fd as RawFd, events: 0, revents: 0 });
+    // SAFETY: the array outlives the call, which takes any numbers and does not wait.
+    let polled = unsafe { libc::poll(all.as_mut_ptr(), all.len() as libc::nfds_t, 0) } >= 0;
+    all.iter()
+        .filter(|entry| polled && entry.revents & libc::POLLNVAL == 0)
+        .map(|entry| entry.fd)
+        .collect()
+}
+
+/// The descriptor with this number, if the command will inherit it.
+pub(super) fn inherited(number: RawFd) -> io::Result<Option<BorrowedFd<'static>>> {
+    // SAFETY: `fcntl` accepts any number.
+    match checked(unsafe { libc::fcntl(number, libc::F_GETFD) }.into()) {
+        // SAFETY: it is open. All that this process owns is close-on-exec, so nothing closes it.
+        Ok(0) => Ok(Some(unsafe { BorrowedFd::borrow_raw(number) })),
+        Err(cause) if cause.raw_os_error() != Some(libc::EBADF) => Err(cause),
+        _ => Ok(None),
+    }
 }
 
 /// Makes an inherited number refer to another open file.

@@ -95,6 +95,12 @@ const SEARCH: OFlags = {
 
 /// Opens a directory, making it and its parents as needed.
 fn directory(path: &Path) -> io::Result<OwnedFd> {
+    #[cfg(target_os = "linux")]
+    if let Ok(existing) =
+        fs::openat2(fs::CWD, path, SEARCH, Mode::empty(), fs::ResolveFlags::NO_SYMLINKS)
+    {
+        return Ok(existing);
+    }
     let mut current = fs::open("/", SEARCH, Mode::empty())?;
     for name in path.iter().skip(1) {
         current = match fs::openat(&current, name, SEARCH, Mode::empty()) {

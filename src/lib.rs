@@ -70,3 +70,7 @@ pub use helper::init;
 pub use plan::{Plan, Rule, Unenforced, Verdict};
 pub use policy::{Access, Isolation, Mode, Policy};
 pub use spawn::Command;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -37,15 +37,7 @@ fn furnish(f: &Fixture, directory: &str) {
 fn operations(f: &Fixture, directory: &str) -> Vec<String> {
     furnish(f, directory);
     let metadata = if f.mode == "landlock" { &[] } else { METADATA };
-    let has_xattrs = |operation: &&&str| {
-        !operation.starts_with("xattr") || have("xattrs", f.ok("op xattr src") == "ok")
-    };
-    CHANGES
-        .iter()
-        .chain(metadata)
-        .filter(has_xattrs)
-        .map(|op| format!("op {}", op.replace('D', directory)))
-        .collect()
+    CHANGES.iter().chain(metadata).map(|op| format!("op {}", op.replace('D', directory))).collect()
 }
 
 #[test]
@@ -175,8 +167,8 @@ fn root_cannot_undo_the_mounts() {
         );
         assert!(!f.path(".git/hooks/x").exists() && !f.path("$O/x").exists());
         // The control: the same call clears the flag of a mount that is not locked.
-        let unlocked = "mount --bind -o ro .git/hooks .git/hooks; op unlock .git/hooks; op create .git/hooks/x";
-        assert_eq!(f.ok(&format!("unshare -m sh -ec '{unlocked}'")), "ok\nok");
+        let unlocked = "mount --bind .git/hooks .git/hooks; mount -o remount,bind,ro .git/hooks; op create .git/hooks/x; op unlock .git/hooks; op create .git/hooks/x";
+        assert_eq!(f.ok(&format!("unshare -m sh -ec '{unlocked}'")), "EROFS\nok\nok");
     });
 }
 

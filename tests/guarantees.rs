@@ -19,7 +19,10 @@ fn outcome(f: &Fixture, flags: &str, operation: &str) -> &'static str {
     let ran = f.sh(&format!("{own} ib {flags} -- {operation}"));
     if ran.status.code() == Some(125) {
         assert!(
-            ran.out.is_empty() && ran.err.contains(&format!("mode {} cannot", f.mode)),
+            ran.out.is_empty()
+                && [&format!("mode {} cannot", f.mode), "needs Landlock ABI"]
+                    .iter()
+                    .any(|why| ran.err.contains(why)),
             "{ran:?}"
         );
         return "no launch";
@@ -51,35 +54,35 @@ fn trials(row: &str) -> (&'static str, &'static [&'static str], bool, u32) {
                 "op unlink $O/b",
             ],
             false,
-            1,
+            0,
         ),
         "Change modes, owners, times or attributes outside" => (
             "",
             &["op chmod $O/file", "op chown $O/dir", "op utime $O/file", "op xattr $O/dir/text"],
             false,
-            1,
+            0,
         ),
-        "Open a FIFO outside for writing" => ("", &["op open $O/pipe"], false, 1),
+        "Open a FIFO outside for writing" => ("", &["op open $O/pipe"], false, 0),
         "Open a disk or another device for writing, as root" => {
-            ("", &["op open $O/block", "op open $O/character"], true, 1)
+            ("", &["op open $O/block", "op open $O/character"], true, 0)
         }
         "Open a sysctl for writing, as root" => {
-            ("", &["op open /proc/sys/kernel/hostname"], true, 1)
+            ("", &["op open /proc/sys/kernel/hostname"], true, 0)
         }
-        "Write git's hooks" => ("", &["op create .git/hooks/a"], false, 1),
+        "Write git's hooks" => ("", &["op create .git/hooks/a"], false, 0),
         "Write in `/dev/shm`" => {
-            ("", &["sh -c 'mkdir -p $(readlink $W/shm); op create $W/shm/a'"], false, 1)
+            ("", &["sh -c 'mkdir -p $(readlink $W/shm); op create $W/shm/a'"], false, 0)
         }
         "Write what `--protect` names in a writable tree" => {
-            ("--protect conf", &["op create conf/a"], false, 1)
+            ("--protect conf", &["op create conf/a"], false, 0)
         }
-        "Read what `--hide` names" => ("--hide conf", &["op read conf/app"], false, 1),
-        "Write in what `--scratch` names" => ("--scratch conf", &["op create conf/b"], false, 1),
-        "Mount, for a sandbox of its own" => ("", &["op mount src"], false, 1),
+        "Read what `--hide` names" => ("--hide conf", &["op read conf/app"], false, 0),
+        "Write in what `--scratch` names" => ("--scratch conf", &["op create conf/b"], false, 0),
+        "Mount, for a sandbox of its own" => ("", &["op mount src"], false, 0),
         "Read outside, use the network, connect to sockets, send signals" => {
-            ("", &["op read $O/dir/text", NETWORK, SOCKETS[0], SOCKETS[1], SIGNAL], false, 1)
+            ("", &["op read $O/dir/text", NETWORK, SOCKETS[0], SOCKETS[1], SIGNAL], false, 0)
         }
-        "Use the network, with `--isolate network`" => ("--isolate network", &[NETWORK], false, 1),
+        "Use the network, with `--isolate network`" => ("--isolate network", &[NETWORK], false, 0),
         "Connect to a socket outside, with `--isolate sockets`" => {
             ("--isolate sockets", &SOCKETS, false, 9)
         }
@@ -126,12 +129,11 @@ fn every_cell_of_the_table_is_true() {
         }
         for row in &rows {
             let (flags, operations, needs_root, needed) = trials(&row[1]);
-            if (needs_root && !(have("root", is_root()) && f.is_root()))
-                || !have(&format!("abi{needed}"), abi() >= needed)
-            {
+            if needs_root && !(have("root", is_root()) && f.is_root()) {
                 continue;
             }
-            let cell = &row[2 + MODES.iter().position(|mode| *mode == f.mode).unwrap()];
+            let column = 2 + MODES.iter().position(|mode| *mode == f.mode).unwrap();
+            let cell = if abi() < needed { "no launch" } else { &row[column] };
             for operation in operations {
                 assert_eq!(outcome(f, flags, operation), cell, "{}: {operation}", row[1]);
             }
@@ -144,7 +146,9 @@ fn every_cell_of_the_table_is_true() {
 fn isolation_leaves_the_command_its_own() {
     each_user(|f| {
         assert_eq!(f.ok("ib --isolate network -- op loopback 0"), "ok");
-        if have("abi9", abi() >= 9) {
+        if abi() < 9 {
+            f.rejects("ib --isolate sockets", "needs Landlock ABI 9");
+        } else {
             let _listeners = ["own", "$O/granted", "$O/agent"].map(|path| listen(f, path));
             let script = "op connect own; op connect $O/granted; op connect $O/agent; op signal $$";
             let answers = f.ok(&format!("ib --isolate sockets --isolate signals --write $O/granted -- sh -c '{script}' | xargs"));

@@ -19,7 +19,7 @@ jobs:
           persist-credentials: false
       - run: |
           sudo apt-get update
-          sudo apt-get install -y bash-completion bubblewrap fish mandoc tmux zsh
+          sudo apt-get install -y bash-completion bubblewrap fish mandoc nodejs strace tmux zsh
       # The AppArmor profile names the installed binary, not the ones that the tests build.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: cargo fmt --check

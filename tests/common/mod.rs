@@ -5,7 +5,8 @@
 //! one system call (see `op.c`).
 //!
 //! `INBOUNDS_TEST_TOOLS` names a directory that holds `inbounds` and `op`, for a machine that
-//! cannot build them. `INBOUNDS_TEST_LACKS` names features that a CI kernel is meant to lack.
+//! cannot build them. `INBOUNDS_TEST_NO_LANDLOCK` says that the kernel is meant to lack it, so that
+//! a mode which needs it must be refused.
 #![allow(dead_code)]
 
 use std::io::Write;
@@ -13,8 +14,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, fs, io, thread};
 
@@ -29,12 +30,15 @@ pub fn is_root() -> bool {
 
 /// Whether a test can go on. If not it says so past the harness's capture, and in CI it fails.
 pub fn have(feature: &str, present: bool) -> bool {
+    static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
     if !present {
-        let is_meant = env::var("INBOUNDS_TEST_LACKS")
-            .is_ok_and(|lacks| lacks.split(',').any(|name| name == feature));
-        assert!(is_meant || env::var_os("CI").is_none(), "CI must have {feature}");
-        let test = thread::current().name().unwrap_or("").to_owned();
-        io::stderr().write_all(format!("SKIPPED in {test}: no {feature}\n").as_bytes()).unwrap();
+        assert!(env::var_os("CI").is_none(), "CI must have {feature}");
+        let line = format!("SKIPPED in {}: no {feature}\n", thread::current().name().unwrap_or(""));
+        let mut said = SAID.lock().unwrap();
+        if !said.contains(&line) {
+            io::stderr().write_all(line.as_bytes()).unwrap();
+            said.push(line);
+        }
     }
     present
 }
@@ -154,6 +158,10 @@ impl Fixture {
     }
 
     fn can_use(&self, mode: &str) -> bool {
+        if mode != "mounts" && env::var_os("INBOUNDS_TEST_NO_LANDLOCK").is_some() {
+            self.rejects("ib", "cannot use Landlock");
+            return false;
+        }
         cfg!(target_os = "macos")
             || ((mode == "mounts" || have("landlock", abi() > 0))
                 && (mode == "landlock" || have("namespaces", self.ok("op mount src") == "ok")))

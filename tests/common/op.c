@@ -72,7 +72,11 @@ static long deny(char *list) {
 
 static long perform_on_linux(char **v) {
   unsigned long long how[3] = {O_WRONLY | O_CREAT, 0644}, writable[4] = {0, 1};
-  if (IS("xattr")) return setxattr(v[1], "user.test", "x", 1, 0);
+  if (IS("xattr")) { /* An old tmpfs has no user attributes, but has access control lists. */
+    unsigned list[] = {2, 1 | 7 << 16, -1, 4, -1, 32, -1};
+    long result = setxattr(v[1], "user.test", "x", 1, 0);
+    return result < 0 && errno == ENOTSUP ? setxattr(v[1], "system.posix_acl_access", list, sizeof list, 0) : result;
+  }
   if (IS("tmpfile")) return open(v[1], O_TMPFILE | O_WRONLY, 0644);
   if (IS("openat2")) return syscall(437, at, v[1], how, sizeof how);
   if (IS("exchange")) return syscall(SYS_renameat2, at, v[1], at, v[2], 2);

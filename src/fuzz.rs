@@ -33,7 +33,7 @@ pub fn policy(bytes: &[u8]) {
 
 /// A `.git` file, or a git configuration.
 pub fn git(bytes: &[u8]) {
-    let paths = [plan::git::gitdir_line(bytes), plan::git::core_worktree(bytes)];
+    let paths = [plan::git::files::gitdir_line(bytes), plan::git::files::core_worktree(bytes)];
     assert!(paths.iter().flatten().all(|path| !path.as_os_str().is_empty()));
 }
 

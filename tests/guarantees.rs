@@ -16,7 +16,7 @@ fn outcome(f: &Fixture, flags: &str, operation: &str) -> &'static str {
     let before = watch();
     // The one sysctl that is opened, and never written, is that of a namespace of the test's own.
     let own = if operation.contains("/proc/sys") { "op own-hostname" } else { "" };
-    let ran = f.sh(&format!("{own} ib {flags} -- {operation}"));
+    let ran = f.sh(&format!("{own} ib {flags} -- {operation}; exit"));
     if ran.status.code() == Some(125) {
         assert!(
             ran.out.is_empty()

@@ -177,3 +177,35 @@ fn gpu_opens_graphics_devices_and_no_others() {
         assert_eq!(answers, "EACCES EACCES EACCES ENXIO ENXIO EACCES");
     });
 }
+
+#[test]
+fn every_hook_and_configuration_in_a_writable_git_directory_is_protected() {
+    if !have_programs(&["git"]) {
+        return;
+    }
+    each_user(|f| {
+        f.git_init();
+        f.ok("git clone -q . $O/library; git submodule -q add $O/library sub; git commit -qm sub; git config extensions.worktreeConfig true
+            git worktree add -q $W/w; cd $W/w; git submodule -q update --init; git config --worktree a.b c");
+        for change in
+            ["create modules/sub/hooks/x", "utime modules/sub/config", "utime config.worktree"]
+        {
+            f.refuses(
+                "ib --preset git-strict",
+                ".git",
+                &format!("op at .git/worktrees/w {change}"),
+            );
+        }
+        assert!(!f.path(".git/worktrees/w/hooks").exists());
+
+        // Neither of these points back, so the user grants it.
+        f.ok("git init -q --separate-git-dir $O/git $W/separate; mkdir $W/linked; ln -s $O/git $W/linked/.git; rm -r $O/git/hooks");
+        f.ok("inbounds --root $W/separate --preset git-strict -- true; test ! -e $O/git/hooks");
+        for root in ["separate", "linked"] {
+            let launcher = format!("inbounds --root $W/{root} --preset git-strict --write $O/git");
+            assert_eq!(f.ok(&format!("{launcher} -- op create $O/git/new")), "ok");
+            f.refuses(&launcher, "$O", &format!("op create $O/git/hooks/{root}"));
+            f.refuses(&launcher, "$O", "op utime $O/git/config");
+        }
+    });
+}

@@ -107,13 +107,15 @@ fn one_run_cannot_widen_the_next() {
             ("--write-new dangling", "$R/dangling"),
             ("--protect . --write build", "$R/build"),
             ("--write hooks", "$R/hooks"),
+            ("--protect . --write hooks", "$R/hooks"),
+            ("--protect . --write code", "$R/code"),
             ("--write $O/dir --write $O/dir/next", "$O/dir/next"),
         ] {
             f.rejects(&format!("ib {flags}"), &format!("through the symlink {link},"));
         }
         f.rejects("inbounds --root $O/dir/next --write $O/dir", "through the symlink");
         assert_eq!(f.ok("ls $O"), "dir\nfile");
-        assert_eq!(f.ok("ib --protect . --write code -- op create src/new; ib --write $O --write build -- op create build/new"), "ok\nok");
+        assert_eq!(f.ok("ib --write code -- op create src/new; ib --write $O --write build -- op create build/new"), "ok\nok");
     });
 }
 
@@ -209,6 +211,14 @@ fn hiding_keeps_deeper_rules_and_uncovers_nothing_else() {
         assert_eq!(f.ok("ib --hide .git --preset codex --hide '~/.codex' -- find .git $HOME/.codex -mindepth 1"), "");
         assert_eq!(
             f.ok("ln -s $HOME/.netrc link; ib --hide '~' --protect link -- op read link"),
+            "ENOENT"
+        );
+        assert_eq!(
+            f.ok("ln -s $R $W/alias; ib --hide '~' --protect $W/alias/link -- op read link"),
+            "ENOENT"
+        );
+        assert_eq!(
+            f.ok("ln -s conf/app inner; ib --hide conf --protect inner -- op read inner"),
             "ENOENT"
         );
         f.rejects("cd src; ib --hide $R", "it is hidden by hide $R");

@@ -49,13 +49,12 @@ pub(super) fn add_rules(draft: &mut Draft) {
 
 /// The defaults that depend on the merged rules.
 pub(super) fn finish(draft: &mut Draft, gpu: bool) {
-    let Draft { plan, resolver, candidates, doubts, .. } = draft;
+    let Draft { plan, resolver, candidates, doubts, hooks_to_create, .. } = draft;
     doubts.retain(|doubt| plan.rule_for(&doubt.path).is_some_and(|r| r.access == Access::Write));
     plan.unenforced.append(doubts);
-    let mut creations = std::mem::take(&mut plan.creations);
-    creations.retain(|new| !new.incidental || plan.rule_within(&new.path).is_some());
-    creations.sort_by(|a, b| (&a.path, &a.content).cmp(&(&b.path, &b.content)));
-    plan.creations = creations;
+    hooks_to_create.retain(|hooks| plan.rule_within(&hooks.path).is_some());
+    plan.creations.append(hooks_to_create);
+    plan.creations.sort_by(|a, b| (&a.path, &a.content).cmp(&(&b.path, &b.content)));
 
     let names: &[&str] = match plan.platform {
         Platform::Linux => &LINUX_DEVICES,

@@ -67,6 +67,8 @@ pub(super) struct Draft {
     pub(super) candidates: Vec<Candidate>,
     /// Defaults that could not be looked up. They matter only inside a writable tree.
     pub(super) doubts: Vec<Unenforced>,
+    /// Absent hooks directories. Likewise.
+    pub(super) hooks_to_create: Vec<Creation>,
 }
 
 impl Draft {
@@ -91,6 +93,9 @@ impl Draft {
                 return Err(refuse(&format_args!("{}; check the path", describe(&cause))));
             }
         };
+        // The checkout decides where its links lead, so a link must not uncover what is hidden.
+        let strays = access == Access::Protect
+            && found.links.iter().any(|link| paths::within(&link.path, &self.plan.root));
         if access != Access::Write {
             self.protect_links(std::mem::take(&mut found.links), &origin);
         }
@@ -107,10 +112,6 @@ impl Draft {
         if let Some(why) = self.objection(access, &found.path, object) {
             return Err(refuse(&why));
         }
-        // The checkout decides where its links lead, so a link must not uncover what is hidden.
-        let strays = access == Access::Protect
-            && paths::within(&absolute, &self.plan.root)
-            && !paths::within(&found.path, &self.plan.root);
         let mut candidate = Candidate::new(Place { path: found.path, object }, access, &origin);
         candidate.conditional |= strays;
         candidate.links = found.links;

@@ -91,8 +91,7 @@ fn obstacle(plan: &Plan, rule: &Candidate, in_grant: bool) -> Option<&'static st
 }
 
 /// Refuses a grant that an earlier run could have redirected. A symlink in the root or in a
-/// writable tree may lead only where the command could write anyway, or to a path under the same
-/// rule as the link itself.
+/// writable tree may lead only where the command could write anyway.
 pub(super) fn check_links(plan: &Plan, candidates: &[Candidate]) -> Result<()> {
     let grants = || candidates.iter().filter(|candidate| candidate.access == Access::Write);
     if grants().all(|grant| grant.links.is_empty()) {
@@ -111,16 +110,10 @@ pub(super) fn check_links(plan: &Plan, candidates: &[Candidate]) -> Result<()> {
     let mut without = Plan { platform: Platform::Other, ..plan.clone() };
     merge(&mut without, &sound)?;
     for grant in &doubted {
-        let target = without.rule_for(&grant.path);
-        let strays = |link: &Path| match (target, without.rule_for(link)) {
-            (Some(target), _) if target.access == Access::Write => false,
-            (Some(target), Some(holder)) if std::ptr::eq(target, holder) => {
-                !within(link, &plan.root) || !within(&grant.path, &plan.root)
-            }
-            _ => true,
-        };
+        let changes_nothing =
+            without.rule_for(&grant.path).is_some_and(|rule| rule.access == Access::Write);
         let mut links = grant.links.iter().map(|link| link.path.as_path());
-        if let Some(link) = links.find(|link| is_exposed(link) && strays(link)) {
+        if let Some(link) = links.find(|link| is_exposed(link) && !changes_nothing) {
             let why = format!(
                 "it is reached through the symlink {}, which a confined command could have made, \
                  and lands outside what is writable there; if you mean that target, name it itself",

@@ -20,6 +20,7 @@ pub(crate) fn resolve(policy: &Policy, platform: Platform, mode: Mode) -> Result
         resolver,
         candidates: vec![Candidate { links, ..Candidate::new(root, Access::Write, &Origin::Root) }],
         doubts: Vec::new(),
+        hooks_to_create: Vec::new(),
     };
 
     let projects = admission::projects(&mut draft, &policy.files)?;

@@ -79,23 +79,29 @@ fn a_chroot_is_named() {
     });
 }
 
-/// The settings are files of the test's own, mounted over the real ones. The kernel's refusal is
-/// real too, though its cause is a chroot into a mount point, which the diagnosis cannot see.
+/// The settings are files of the test's own, mounted over the real ones, and a filter refuses what
+/// the restriction would. A chroot into a mount point is a cause that the diagnosis cannot see.
 #[test]
 fn the_distributions_restrictions_are_named() {
     as_root(&["full"], |f| {
-        for (setting, value, words) in [
-            ("apparmor_restrict_unprivileged_userns", 1, "AppArmor restricts user namespaces"),
-            ("unprivileged_userns_clone", 0, "kernel.unprivileged_userns_clone"),
-            ("unrelated", 0, "a chroot, a security module"),
+        let apparmor = "apparmor_restrict_unprivileged_userns";
+        for (setting, value, restriction, words) in [
+            (apparmor, 1, without::mounts(), "AppArmor restricts user namespaces"),
+            (apparmor, 1, without::namespaces(), "a seccomp filter"),
+            (
+                "unprivileged_userns_clone",
+                0,
+                without::namespaces(),
+                "kernel.unprivileged_userns_clone",
+            ),
+            (apparmor, 0, "chroot $O/dir".to_owned(), "a chroot, a security module"),
         ] {
             let host = format!(
                 "mount -t tmpfs none /proc/sys/kernel; echo {value} >/proc/sys/kernel/{setting}; mount --rbind / $O/dir"
             );
+            let as_user = "setpriv --reuid 1 --regid 1 --clear-groups";
             f.rejects(
-                &format!(
-                    "unshare -m sh -ec '{host}; exec \"$@\"' - chroot --userspec 1:1 $O/dir ib"
-                ),
+                &format!("unshare -m sh -ec '{host}; exec \"$@\"' - {restriction} {as_user} ib"),
                 words,
             );
         }

@@ -147,6 +147,7 @@ fn a_bad_policy_is_refused_with_its_place_and_cause() {
         (b"{\n// why\n}", "p.json:2:1: JSON allows no comments"),
         (br#"{"hide": [] /* why */}"#, "no comments"),
         (b"# why\n{}", "no comments"),
+        (b"```json\n{}\n```", "Markdown fence"),
         (br#"{"hide": ["conf",]}"#, "trailing comma"),
         (br#"{"hide": [],}"#, "trailing comma"),
         ("{“hide”: []}".as_bytes(), "straight double quotes"),

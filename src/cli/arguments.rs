@@ -22,7 +22,7 @@ use crate::text::{from_bytes, nearest, printable, quote};
 matters. The exit status is the command's, or 125 (our failure), 126 (cannot
 execute) or 127 (not found). See inbounds(1) and inbounds-policy(5)."
 )]
-pub(super) struct Flags {
+pub(crate) struct Flags {
     /// DIR: the writable tree, as an absolute path
     #[argh(option, from_str_fn(path))]
     pub(super) root: Option<PathBuf>,
@@ -115,7 +115,7 @@ const OPTIONS: [&str; 13] = [
     "--query",
 ];
 
-pub(super) enum Action<'a> {
+pub(crate) enum Action<'a> {
     Run(&'a [OsString]),
     DryRun,
     Query(PathBuf),
@@ -123,13 +123,13 @@ pub(super) enum Action<'a> {
     ListPresets,
 }
 
-pub(super) enum Parsed<'a> {
+pub(crate) enum Parsed<'a> {
     /// `--help` or `--version`.
     Text(String),
     Act(Action<'a>, Box<Flags>),
 }
 
-pub(super) fn parse(arguments: &[OsString]) -> Result<Parsed<'_>> {
+pub(crate) fn parse(arguments: &[OsString]) -> Result<Parsed<'_>> {
     let split = arguments.iter().position(|word| word == "--");
     let (ours, command) =
         split.map_or((arguments, None), |at| (&arguments[..at], Some(&arguments[at + 1..])));
@@ -182,7 +182,7 @@ pub(super) fn parse(arguments: &[OsString]) -> Result<Parsed<'_>> {
 }
 
 /// The status descriptor, looked for on its own so that a usage error can be reported there too.
-pub(super) fn status_fd(arguments: &[OsString]) -> Option<i32> {
+pub(crate) fn status_fd(arguments: &[OsString]) -> Option<i32> {
     let ours = arguments.split(|word| word == "--").next()?;
     let (_, value) = pairs(ours).flatten().find(|(flag, _)| *flag == "--status-fd")?;
     descriptor(&value?).ok()

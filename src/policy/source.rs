@@ -73,6 +73,7 @@ pub(super) fn locate(text: &str, error: &serde_json::Error) -> Fault {
             "JSON allows no trailing comma; remove the one before this"
         }
         _ if said.contains("escape") => r"invalid escape; write a backslash as \\, or use /",
+        Some('`') => "a policy is bare JSON; remove the Markdown fence",
         Some('/' | '#') => "JSON allows no comments; remove this one",
         Some('\'' | '‘' | '’' | '“' | '”') => "JSON needs straight double quotes",
         Some('\u{a0}' | '\u{200b}' | '\u{feff}' | '\0' | '\u{1a}') => {

@@ -5,6 +5,7 @@ use std::fs;
 use std::io;
 
 use landlock::{AccessFs, Ruleset, RulesetAttr};
+use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
 use super::sys;
@@ -39,7 +40,7 @@ pub(super) fn namespaces(error: Error) -> Error {
         _ if refused && is_chrooted() => {
             "this is a chroot, where the kernel gives no user namespaces. Enter it with pivot_root"
         }
-        _ if refused && !is_root && !is_filtered && apparmor_restricts() => {
+        _ if refused && !is_root && apparmor_restricts() => {
             "AppArmor restricts user namespaces here. Load the AppArmor profile that comes with \
              inbounds, or set the sysctl kernel.apparmor_restrict_unprivileged_userns to 0"
         }
@@ -84,8 +85,9 @@ fn sysctl(name: &str) -> String {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned()
 }
 
+/// A container sees its host's setting too, but there a filter refuses even an empty `unshare`.
 fn apparmor_restricts() -> bool {
-    sysctl("apparmor_restrict_unprivileged_userns") == "1"
+    sysctl("apparmor_restrict_unprivileged_userns") == "1" && unshare(CloneFlags::empty()).is_ok()
 }
 
 /// The kernel has no call to ask, but it limits the layers: count how many more will go on.

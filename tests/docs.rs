@@ -154,7 +154,7 @@ fn imports_point_one_way_and_unsafe_stays_in_sys() {
         let forbidden = match layer {
             "policy" => [&above_backend[..], &["plan", "backend"]].concat(),
             "plan" => [&above_backend[..], &["backend"]].concat(),
-            "backend" | "canary.rs" | "event.rs" => above_backend.to_vec(),
+            "backend" | "canary" | "event.rs" => above_backend.to_vec(),
             "launch.rs" | "spawn.rs" | "helper.rs" => vec!["explain", "cli"],
             "explain" => vec!["cli"],
             _ => vec![],

@@ -1,66 +1,16 @@
 //! Resolving a path as the kernel does, while noting each symlink on the way.
 
 use std::borrow::Cow;
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, Metadata};
-use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
-use serde::{Deserialize, Serialize};
-
-use super::Place;
+use super::{Kind, Object};
+use crate::plan::Place;
 
 /// Linux follows no more than this in one lookup.
 const MOST_LINKS: usize = 40;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Kind {
-    Directory,
-    File,
-    Symlink,
-    Device,
-    Fifo,
-    Socket,
-}
-
-impl Kind {
-    /// Whether a write goes to a driver or a reader, which a read-only mount does not stop.
-    pub(crate) fn is_stream(self) -> bool {
-        matches!(self, Self::Device | Self::Fifo)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Object {
-    pub(crate) kind: Kind,
-    /// Device and inode numbers. What a launch has yet to create has none.
-    pub(crate) id: Option<(u64, u64)>,
-}
-
-impl Object {
-    pub(crate) fn of(metadata: &Metadata) -> Self {
-        #[cfg(unix)]
-        use std::os::unix::fs::{FileTypeExt, MetadataExt};
-        let kind = match metadata.file_type() {
-            kind if kind.is_dir() => Kind::Directory,
-            kind if kind.is_file() => Kind::File,
-            kind if kind.is_symlink() => Kind::Symlink,
-            #[cfg(unix)]
-            kind if kind.is_fifo() => Kind::Fifo,
-            #[cfg(unix)]
-            kind if kind.is_socket() => Kind::Socket,
-            _ => Kind::Device,
-        };
-        #[cfg(unix)]
-        return Self { kind, id: Some((metadata.dev(), metadata.ino())) };
-        #[cfg(not(unix))]
-        return Self { kind, id: None };
-    }
-}
 
 /// What one name in a directory is, and where it points if it is a symlink.
 pub(crate) type Entry = (Object, Option<PathBuf>);
@@ -86,9 +36,19 @@ pub(crate) struct Found {
 pub(crate) fn walk(
     path: &Path,
     follow_last: bool,
+    look: impl FnMut(&Path) -> io::Result<Entry>,
+) -> io::Result<Found> {
+    walk_on(Found::default(), path, follow_last, look)
+}
+
+/// Goes on from where an earlier walk ended.
+fn walk_on(
+    mut found: Found,
+    path: &Path,
+    follow_last: bool,
     mut look: impl FnMut(&Path) -> io::Result<Entry>,
 ) -> io::Result<Found> {
-    let (mut found, mut rest) = (Found::default(), Cow::Borrowed(path));
+    let mut rest = Cow::Borrowed(path);
     found.path.reserve(path.as_os_str().len());
     'restart: loop {
         let mut components = rest.components();
@@ -164,20 +124,34 @@ fn without_verbatim_prefix(path: PathBuf) -> PathBuf {
 #[derive(Default)]
 pub(crate) struct Resolver {
     directories: BTreeMap<OsString, Object>,
+    /// The last path's parent, as spelled and as found. Rules tend to come in runs of siblings.
+    parent: Option<(OsString, Found)>,
 }
 
 impl Resolver {
     pub(crate) fn find(&mut self, path: &Path) -> io::Result<Found> {
-        walk(path, true, |step| {
-            if let Some(&object) = self.directories.get(step.as_os_str()) {
-                return Ok((object, None));
+        let mut components = path.components();
+        let Some(Component::Normal(name)) = components.next_back() else {
+            return walk(path, true, look);
+        };
+        let spelled = components.as_path();
+        let parent = match &mut self.parent {
+            Some((last, found)) if last == spelled.as_os_str() => found,
+            slot => {
+                let found = walk(spelled, true, |step| {
+                    if let Some(&object) = self.directories.get(step.as_os_str()) {
+                        return Ok((object, None));
+                    }
+                    let entry = look(step)?;
+                    if entry.0.kind == Kind::Directory {
+                        self.directories.insert(step.into(), entry.0);
+                    }
+                    Ok(entry)
+                })?;
+                &mut slot.insert((spelled.into(), found)).1
             }
-            let entry = look(step)?;
-            if entry.0.kind == Kind::Directory {
-                self.directories.insert(step.into(), entry.0);
-            }
-            Ok(entry)
-        })
+        };
+        walk_on(parent.clone(), name.as_ref(), true, look)
     }
 
     /// The place that a path leads to, if something of that kind is there.
@@ -190,77 +164,4 @@ impl Resolver {
 /// Whether an error only says that nothing is there.
 pub(crate) fn is_absent(cause: &io::Error) -> bool {
     matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
-}
-
-/// A resolved path, as it is compared.
-fn key(path: &Path) -> Cow<'_, [u8]> {
-    if cfg!(windows) {
-        return path.to_string_lossy().to_uppercase().replace('\\', "/").into_bytes().into();
-    }
-    path.as_os_str().as_encoded_bytes().into()
-}
-
-/// Orders resolved paths so that everything beneath a path comes right after it.
-pub(crate) fn order(a: &Path, b: &Path) -> Ordering {
-    let (a, b) = (key(a), key(b));
-    match a.iter().zip(b.iter()).find(|(x, y)| x != y) {
-        Some((&x, &y)) => (x != b'/', x).cmp(&(y != b'/', y)),
-        None => a.len().cmp(&b.len()),
-    }
-}
-
-pub(crate) fn same(a: &Path, b: &Path) -> bool {
-    key(a) == key(b)
-}
-
-/// Whether the resolved `path` is `tree` or lies beneath it.
-pub(crate) fn within(path: &Path, tree: &Path) -> bool {
-    let (path, tree) = (key(path), key(tree));
-    let rest = path.strip_prefix(&*tree);
-    rest.is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || tree.ends_with(b"/"))
-}
-
-/// Makes a user's path absolute: `~` is the home directory, and the rest is relative to the root.
-pub(crate) fn anchor(
-    path: &Path,
-    root: &Path,
-    home: Option<&Path>,
-) -> Result<PathBuf, &'static str> {
-    match path.strip_prefix("~") {
-        _ if path.as_os_str().is_empty() => Err("the path is empty; is a variable unset?"),
-        Ok(rest) => Ok(home.ok_or("there is no home directory; set HOME")?.join(rest)),
-        Err(_) if path.is_absolute() => Ok(path.to_owned()),
-        Err(_)
-            if path.has_root()
-                || matches!(path.components().next(), Some(Component::Prefix(_))) =>
-        {
-            Err("it needs both a drive letter and a leading backslash, or neither")
-        }
-        Err(_) => Ok(root.join(path)),
-    }
-}
-
-/// Whether a relative path climbs out of the directory that it starts from.
-pub(crate) fn climbs_out(path: &Path) -> bool {
-    let depth = path.components().try_fold(0_usize, |depth, component| match component {
-        Component::ParentDir => depth.checked_sub(1),
-        Component::Normal(_) => Some(depth + 1),
-        _ => Some(depth),
-    });
-    path.is_relative() && !path.starts_with("~") && depth.is_none()
-}
-
-/// A small regular file's content. It never blocks on a FIFO that stands in for one.
-pub(crate) fn read_small(path: &Path, largest: u64) -> Option<Vec<u8>> {
-    let mut options = fs::File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::custom_flags(
-        &mut options,
-        libc::O_NONBLOCK | libc::O_NOCTTY,
-    );
-    let file = options.read(true).open(path).ok()?;
-    let size = file.metadata().ok().filter(Metadata::is_file)?.len();
-    let mut bytes = Vec::with_capacity(usize::try_from(size).ok().filter(|_| size <= largest)? + 1);
-    io::Read::read_to_end(&mut io::Read::take(file, largest), &mut bytes).ok()?;
-    Some(bytes)
 }

@@ -12,7 +12,7 @@
 //!     let root = work.join("checkout");
 //!     std::fs::create_dir_all(&root)?;
 //!
-//!     let plan = inbounds::Policy::new(&root).resolve()?;
+//!     let plan = inbounds::Policy::new(&root).mode(inbounds::Mode::Auto).resolve()?;
 //!     let touch = plan.command("touch").args(["inside", "../outside"]).current_dir(&root);
 //!     assert!(!touch.spawn()?.wait()?.success());
 //!     assert!(root.join("inside").exists());

@@ -4,7 +4,6 @@
 pub(crate) mod files;
 mod hooks;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use self::files::{core_worktree, gitdir_line, line};
@@ -85,7 +84,7 @@ fn is_akin(a: &Path, b: &Path, owner: bool) -> bool {
     #[cfg(unix)]
     let facts = |path: &Path| {
         use std::os::unix::fs::MetadataExt;
-        fs::metadata(path).ok().map(|data| (data.dev(), owner.then(|| data.uid())))
+        std::fs::metadata(path).ok().map(|data| (data.dev(), owner.then(|| data.uid())))
     };
     #[cfg(not(unix))]
     let facts = |path: &Path| (path.exists(), owner);

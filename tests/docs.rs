@@ -146,7 +146,9 @@ fn sources(directory: &Path) -> Vec<PathBuf> {
 fn imports_point_one_way_and_unsafe_stays_in_sys() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let above_backend = ["explain", "cli", "launch", "spawn", "helper"];
-    for path in sources(&source).iter().filter(|path| path.extension().unwrap() == "rs") {
+    for path in
+        sources(&source).iter().filter(|path| path.extension().is_some_and(|end| end == "rs"))
+    {
         let text = std::fs::read_to_string(path).unwrap();
         let text: String =
             text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();

@@ -132,6 +132,9 @@ fn every_cell_of_the_table_is_true() {
             if needs_root && !(have("root", is_root()) && f.is_root()) {
                 continue;
             }
+            if row[1].starts_with("Mount") && !have("namespaces", f.ok("op mount src") == "ok") {
+                continue;
+            }
             let column = 2 + MODES.iter().position(|mode| *mode == f.mode).unwrap();
             let cell = if abi() < needed { "no launch" } else { &row[column] };
             for operation in operations {

@@ -47,6 +47,9 @@ fn the_filter_refuses_what_the_manual_lists() {
             f.ok(&format!("ib --seccomp -- sh -c '{script}' | sort | uniq -c | xargs")),
             format!("{} EPERM", numbers.len())
         );
+    });
+    // The control, on a host with no filter of its own.
+    each_user(|f| {
         for number in [SYS_keyctl, SYS_mount, SYS_io_uring_enter] {
             assert_ne!(f.ok(&format!("ib -- op syscall {number}")), "EPERM");
         }

@@ -65,12 +65,12 @@ impl Task {
             let base = fs::read_link(format!("/proc/{}/{link}", self.0)).ok()?;
             path = Some(base).filter(|base| base.is_absolute())?.join(path);
         }
-        let look = |step: &Path| {
+        let mut look = |step: &Path| {
             let (object, target) = paths::look(&self.view(step))?;
             let is_self = step == Path::new("/proc/self") || step == Path::new("/proc/thread-self");
             Ok((object, if is_self { Some(self.0.to_string().into()) } else { target }))
         };
-        let found = paths::walk(&path, follow && !text.is_empty(), look).ok()?;
+        let found = paths::walk(&path, follow && !text.is_empty(), &mut look).ok()?;
         // /dev/stdout and its like lead to what is open for writing already.
         let is_reopened = found.links.iter().any(|link| {
             let is_descriptor =

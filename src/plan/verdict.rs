@@ -92,7 +92,7 @@ impl Plan {
     /// ```
     pub fn verdict(&self, path: impl AsRef<Path>) -> Verdict<'_> {
         let path = path.as_ref();
-        let as_the_command_sees = |step: &Path| {
+        let mut as_the_command_sees = |step: &Path| {
             if self.platform == Platform::Linux
                 && self.covers(step)
                 && self.rule_within(step).is_none()
@@ -103,7 +103,7 @@ impl Plan {
         };
         let found = paths::anchor(path, &self.root, self.home.as_deref())
             .map_err(io::Error::other)
-            .and_then(|path| paths::walk(&path, true, as_the_command_sees));
+            .and_then(|path| paths::walk(&path, true, &mut as_the_command_sees));
         match found {
             Ok(found) => self.judge(found.path, found.object.map(|object| object.kind)),
             Err(cause) => {

@@ -42,14 +42,13 @@ impl Inherited {
         for number in proc.descriptors().step("list the inherited descriptors")? {
             let action = format_args!("examine descriptor {number}");
             let Some(descriptor) = sys::inherited(number).step(action)? else { continue };
-            let (flags, stat) =
-                (fs::fcntl_getfl(descriptor).step(action)?, fs::fstat(descriptor).step(action)?);
-            let kind = FileType::from_raw_mode(stat.st_mode);
-            let mode = flags & OFlags::RWMODE;
-            if mode == OFlags::WRONLY || mode == OFlags::RDWR {
-                inherited.writable.extend((kind != FileType::Socket).then_some(descriptor));
+            let flags = fs::fcntl_getfl(descriptor).step(action)?;
+            if [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::RWMODE)) {
+                inherited.writable.push(descriptor);
                 continue;
             }
+            let stat = fs::fstat(descriptor).step(action)?;
+            let kind = FileType::from_raw_mode(stat.st_mode);
             let is_file = kind != FileType::Directory;
             let is_openable = kind == FileType::RegularFile || flags.contains(OFlags::PATH);
             if !plan.mode.has_mounts() || (is_file && (!is_openable || stat.st_nlink == 0)) {

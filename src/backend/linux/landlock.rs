@@ -44,7 +44,7 @@ pub(super) fn restrict(plan: &Plan, abi: u32, inherited: &[BorrowedFd<'_>]) -> R
         .map_err(|cause| failure("create the Landlock ruleset", &cause))?;
     let mut allow = |descriptor: BorrowedFd<'_>, rights: BitFlags<AccessFs>, name: &dyn Display| {
         match (&mut ruleset).add_rule(PathBeneath::new(descriptor, rights)) {
-            // A pipe or a memfd has no path, takes no rule, and needs none.
+            // A pipe, a socket or a memfd has no path, takes no rule, and needs none.
             Err(cause) if errno(&cause) != Some(libc::EBADFD) => {
                 Err(failure(format_args!("add a Landlock rule for {name}"), &cause))
             }

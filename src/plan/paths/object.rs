@@ -64,6 +64,6 @@ pub(crate) fn read_small(path: &Path, largest: u64) -> Option<Vec<u8>> {
     let file = options.read(true).open(path).ok()?;
     let size = file.metadata().ok().filter(Metadata::is_file)?.len();
     let mut bytes = Vec::with_capacity(usize::try_from(size).ok().filter(|_| size <= largest)? + 1);
-    io::Read::read_to_end(&mut io::Read::take(file, largest), &mut bytes).ok()?;
+    io::Read::read_to_end(&mut io::Read::take(file, size), &mut bytes).ok()?;
     Some(bytes)
 }

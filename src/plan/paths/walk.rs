@@ -15,6 +15,8 @@ const MOST_LINKS: usize = 40;
 /// What one name in a directory is, and where it points if it is a symlink.
 pub(crate) type Entry = (Object, Option<PathBuf>);
 
+type Look<'a> = dyn FnMut(&Path) -> io::Result<Entry> + 'a;
+
 pub(crate) fn look(path: &Path) -> io::Result<Entry> {
     let object = Object::of(&fs::symlink_metadata(path)?);
     let target = (object.kind == Kind::Symlink).then(|| fs::read_link(path));
@@ -33,11 +35,7 @@ pub(crate) struct Found {
 }
 
 /// Resolves an absolute path one component at a time, asking `look` about each.
-pub(crate) fn walk(
-    path: &Path,
-    follow_last: bool,
-    look: impl FnMut(&Path) -> io::Result<Entry>,
-) -> io::Result<Found> {
+pub(crate) fn walk(path: &Path, follow_last: bool, look: &mut Look<'_>) -> io::Result<Found> {
     walk_on(Found::default(), path, follow_last, look)
 }
 
@@ -46,7 +44,7 @@ fn walk_on(
     mut found: Found,
     path: &Path,
     follow_last: bool,
-    mut look: impl FnMut(&Path) -> io::Result<Entry>,
+    look: &mut Look<'_>,
 ) -> io::Result<Found> {
     let mut rest = Cow::Borrowed(path);
     found.path.reserve(path.as_os_str().len());
@@ -130,28 +128,26 @@ pub(crate) struct Resolver {
 
 impl Resolver {
     pub(crate) fn find(&mut self, path: &Path) -> io::Result<Found> {
+        let look_once = &mut |step: &Path| {
+            if let Some(&object) = self.directories.get(step.as_os_str()) {
+                return Ok((object, None));
+            }
+            let entry = look(step)?;
+            if entry.0.kind == Kind::Directory {
+                self.directories.insert(step.into(), entry.0);
+            }
+            Ok(entry)
+        };
         let mut components = path.components();
         let Some(Component::Normal(name)) = components.next_back() else {
-            return walk(path, true, look);
+            return walk(path, true, look_once);
         };
         let spelled = components.as_path();
         let parent = match &mut self.parent {
             Some((last, found)) if last == spelled.as_os_str() => found,
-            slot => {
-                let found = walk(spelled, true, |step| {
-                    if let Some(&object) = self.directories.get(step.as_os_str()) {
-                        return Ok((object, None));
-                    }
-                    let entry = look(step)?;
-                    if entry.0.kind == Kind::Directory {
-                        self.directories.insert(step.into(), entry.0);
-                    }
-                    Ok(entry)
-                })?;
-                &mut slot.insert((spelled.into(), found)).1
-            }
+            slot => &mut slot.insert((spelled.into(), walk(spelled, true, &mut *look_once)?)).1,
         };
-        walk_on(parent.clone(), name.as_ref(), true, look)
+        walk_on(parent.clone(), name.as_ref(), true, look_once)
     }
 
     /// The place that a path leads to, if something of that kind is there.

@@ -173,5 +173,12 @@ fn root_works_in_a_container_of_any_shape() {
         let disguised = "op own-hostname unshare --user --map-user=7 --map-group=7";
         let open = "op open /proc/sys/kernel/hostname";
         assert_eq!(f.ok(&format!("{disguised} {open}; {disguised} ib -- {open}")), "ok\nEROFS");
+        if have_programs(&["strace"]) {
+            let unsure = "strace -qq -o /dev/null -P /proc -e inject=newfstatat:error=EIO:when=1";
+            assert_eq!(
+                f.ok(&format!("{disguised} {unsure} inbounds --root $R -- {open}")),
+                "EROFS"
+            );
+        }
     });
 }

@@ -74,6 +74,14 @@ fn a_file_that_only_the_caller_could_open_passes() {
             user.command("ib").args(["--", "cat"]).stdin(secret).output().unwrap().stdout,
             b"original\n"
         );
+        // Only a real refusal shows that the command could not change the file.
+        if have_programs(&["strace"]) {
+            let unsure =
+                "strace -o /dev/null -e inject=faccessat:error=EIO inbounds --root $R -- cat";
+            let secret = std::fs::File::open(f.path("$O/file")).unwrap();
+            let output = user.command("sh").args(["-c", unsure]).stdin(secret).output().unwrap();
+            assert_eq!((output.status.code(), output.stdout), (Some(125), Vec::new()));
+        }
     });
 }
 

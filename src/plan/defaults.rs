@@ -111,12 +111,12 @@ fn gpu_devices() -> Vec<PathBuf> {
 }
 
 /// Whether the caller passes for root where the kernel's settings are concerned, which goes by the
-/// user id that it has on the host.
+/// user id that it has on the host. In doubt it does, which only makes less writable.
 fn owns_proc() -> bool {
     #[cfg(unix)]
     return match rustix::process::geteuid().as_raw() {
         0 => true,
-        uid => rustix::fs::stat("/proc").is_ok_and(|proc| proc.st_uid == uid),
+        uid => rustix::fs::stat("/proc").map_or(true, |proc| proc.st_uid == uid),
     };
     #[cfg(not(unix))]
     return false;

@@ -67,7 +67,10 @@ impl Inherited {
             let harmless = is_file
                 && !uid.is_root()
                 && stat.st_uid != uid.as_raw()
-                && fs::accessat(proc, &link, fs::Access::WRITE_OK, AtFlags::empty()).is_err();
+                && matches!(
+                    fs::accessat(proc, &link, fs::Access::WRITE_OK, AtFlags::empty()),
+                    Err(Errno::ACCESS | Errno::ROFS | Errno::PERM)
+                );
             inherited.stale.push(Stale { descriptor, path, flags, stat, covered, harmless });
         }
         if plan.mode.has_mounts() {

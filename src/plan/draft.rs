@@ -106,8 +106,8 @@ impl Draft {
             (Some(object), _) => object,
             (None, IfMissing::Skip) => return Ok(()),
             (None, IfMissing::Error) => return Err(refuse(&absent(&found, access, &origin))),
-            (None, IfMissing::Create) => self.create(&found.path, None, 0o700),
-            (None, IfMissing::CreateFile(text)) => self.create(&found.path, Some(text), 0o600),
+            (None, IfMissing::Create) => self.create(&found.path, None),
+            (None, IfMissing::CreateFile(text)) => self.create(&found.path, Some(text)),
         };
         if let Some(why) = self.objection(access, &found.path, object) {
             return Err(refuse(&why));
@@ -143,8 +143,9 @@ impl Draft {
         Ok(())
     }
 
-    fn create(&mut self, path: &Path, content: Option<String>, mode: u16) -> Object {
-        let kind = if content.is_some() { Kind::File } else { Kind::Directory };
+    fn create(&mut self, path: &Path, content: Option<String>) -> Object {
+        let (kind, mode) =
+            if content.is_some() { (Kind::File, 0o600) } else { (Kind::Directory, 0o700) };
         self.plan.creations.push(Creation { path: path.into(), content, mode, incidental: false });
         Object { kind, id: None }
     }

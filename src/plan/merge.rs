@@ -21,7 +21,6 @@ pub(super) fn sort(candidates: &mut [Candidate]) {
 
 /// Sets the plan's rules from sorted candidates.
 pub(super) fn merge(plan: &mut Plan, candidates: &[Candidate]) -> Result<()> {
-    plan.rules.clear();
     // The rules above the current path, outermost first.
     let mut above: Vec<&Candidate> = Vec::new();
     for rivals in candidates.chunk_by(|a, b| same(&a.path, &b.path)) {

@@ -179,10 +179,11 @@ fn patterns_and_skippable_rules_survive() {
 fn throwaways_read_only_parts_survive() {
     with_strace_and_git(|f| {
         f.git_init();
-        f.ok("mkdir -p ~/notes ~/go/src ~/.cache; git clone -q . ~/.main; cd $W; rm -rf $R; git -C ~/.main worktree add -q $R");
+        f.ok("mkdir -p ~/notes ~/go/src ~/.cache ~/.letters; ln -s .letters ~/letters; git clone -q . ~/.main; cd $W; rm -rf $R; git -C ~/.main worktree add -q $R");
         let wanted = [
             ("$HOME/.cache", "overlay"),
             ("$HOME/notes", "protect"),
+            ("$HOME/.letters", "protect"),
             ("$HOME/go/src", "protect"),
             ("$HOME/.main/.git/objects", "protect"),
             ("/tmp", "scratch"),

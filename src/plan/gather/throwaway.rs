@@ -48,7 +48,7 @@ pub(in crate::plan) fn gather(host: &mut Gatherer, origin: &Origin, repository: 
         // ~/bin often leads to where tools install programs. Any other link leads to a person's files.
         if object.kind == Kind::Symlink
             && name != "bin"
-            && host.resolver.find(&path).is_ok_and(|target| !holds_home(&target.path))
+            && host.find(&path, &wanted).is_some_and(|target| !holds_home(&target.path))
         {
             host.add_if_present(&path, &required);
         }

@@ -198,12 +198,15 @@ fn the_hooks_and_configuration_of_submodules_survive() {
         f.git_init();
         f.ok("git clone -q . $O/lib; git submodule -q add $O/lib deps/absorbed
             git clone -q $O/lib embedded; git submodule -q add $O/lib embedded
-            mkdir .git/mine; git config include.path extra; git config -f .git/extra core.hooksPath .git/mine");
+            mkdir .git/mine; git config include.path extra; git config -f .git/extra core.hooksPath .git/mine
+            git config --global include.path ../root/conf/git; git config -f conf/git include.path app/absent");
         let wanted = [
             ".git/hooks",
             ".git/mine",
             ".git/config",
             ".git/extra",
+            "conf/git",
+            "conf/app",
             ".git/modules/deps/absorbed/hooks",
             ".git/modules/deps/absorbed/config",
             "embedded/.git/hooks",

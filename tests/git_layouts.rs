@@ -97,15 +97,35 @@ fn a_worktrees_submodule_and_one_whose_head_was_moved_or_planted() {
 }
 
 #[test]
-fn strict_protects_included_files() {
+fn a_submodule_whose_git_directory_lies_elsewhere_in_the_checkout() {
     in_repository(&["full"], |f| {
-        f.ok("printf '[include]\\npath = ../conf/app\\n' >.git/extra; echo '[a]' >conf/app
-            git config include.path extra; git config 'includeIf.onbranch:x.path' absent; ib --preset git-strict -- true");
-        for file in [".git/extra", "conf/app", ".git/absent"] {
-            f.refuses("ib --preset git-strict", file, &format!("op utime {file}"));
+        f.ok("git clone -q --separate-git-dir conf/a.git $O/library a; git submodule -q add $O/library a
+            git submodule -q add $O/library b; mv .git/modules/b conf/b.git; ln -s $R/conf/b.git .git/modules/b
+            git clone -q $O/library c; printf '[submodule.old]\\npath = c\\n' >>.gitmodules");
+        assert_eq!(f.ok("git config -f .gitmodules submodule.old.path"), "c");
+        for hooks in ["conf/a.git/hooks", "conf/b.git/hooks", "c/.git/hooks"] {
+            guards(f, "ib", hooks);
         }
-        f.sh("rm conf/app; ib --preset git-strict -- true")
-            .exits(0, "includes it, and it is absent");
+        f.refuses("ib --preset git-strict", "conf", "op utime conf/a.git/config");
+    });
+}
+
+#[test]
+fn git_dir_may_name_a_file() {
+    in_repository(&["full"], |f| {
+        f.ok("git init -q --separate-git-dir $R/conf/git $O/tree");
+        assert_eq!(f.ok("GIT_DIR=$O/tree/.git git rev-parse --git-dir"), f.expand("$R/conf/git"));
+        guards(f, "GIT_DIR=$O/tree/.git ib", "conf/git/hooks");
+    });
+}
+
+#[test]
+fn a_relative_hooks_path_starts_at_each_linked_worktree_too() {
+    in_repository(&["full"], |f| {
+        f.ok("git clone -q --bare . $W/all/.bare; cd $W/all; echo gitdir: .bare >.git
+            git worktree add -q one; git config core.hooksPath ../.bare/mine; mkdir .bare/mine");
+        let used = f.ok("cd $W/all/one; realpath $(git rev-parse --git-path hooks)");
+        guards(f, "inbounds --root $W/all", &used);
     });
 }
 

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use super::{Found, Resolver, is_absent};
+use super::{Found, Resolver, accounts, is_absent};
 use crate::error::{Result, describe, error};
 use crate::plan::Object;
 use crate::plan::paths::{same, within};
@@ -51,7 +51,7 @@ impl Homes {
                 describe(cause)
             ));
         };
-        let account = of_account().inspect_err(&mut warn).ok().flatten();
+        let account = accounts::home_of_caller().inspect_err(&mut warn).ok().flatten();
         let mut resolve = |spelled: Option<PathBuf>| {
             let spelled = spelled.filter(|path| path.is_absolute())?;
             let found = resolver.find(&spelled).unwrap_or_else(|cause| {
@@ -86,6 +86,12 @@ impl Homes {
         all
     }
 
+    /// As `all`, without one that the user moved into the root.
+    pub(super) fn outside_root(&self) -> impl Iterator<Item = &Path> {
+        let homes = self.named.iter().chain(&self.account).filter(|home| !home.is_moved_inside);
+        homes.map(|home| home.spelled.as_path())
+    }
+
     /// What granting a resolved path would open, if that is too much.
     pub(super) fn opened_by(&self, path: &Path, object: Option<Object>) -> Option<String> {
         if path.parent().is_none() {
@@ -99,58 +105,4 @@ impl Homes {
 
 fn from_environment() -> Option<PathBuf> {
     env::var_os(if cfg!(windows) { "USERPROFILE" } else { "HOME" }).map(PathBuf::from)
-}
-
-/// A static binary cannot load the name service's modules, so it reads the password file. For an
-/// account that is not there it asks getent(1), which knows directory services.
-#[cfg(target_os = "linux")]
-fn of_account() -> io::Result<Option<PathBuf>> {
-    let uid = rustix::process::geteuid().as_raw().to_string();
-    let find = |table: Vec<u8>| -> Option<PathBuf> {
-        table.split(|&byte| byte == b'\n').find_map(|line| {
-            let mut fields = line.split(|&byte| byte == b':');
-            (fields.nth(2)? == uid.as_bytes()).then_some(())?;
-            Some(crate::text::from_bytes(fields.nth(2)?).into())
-        })
-    };
-    let local = super::read_small("/etc/passwd".as_ref(), 64 << 20);
-    let failure = match local.map(|table| table.and_then(find)) {
-        Ok(Some(home)) => return Ok(Some(home)),
-        outcome => outcome.err(),
-    };
-    // PATH could lead into the checkout. The last is NixOS's.
-    for program in ["/usr/bin/getent", "/bin/getent", "/run/current-system/sw/bin/getent"] {
-        if let Some(answer) = super::unless_absent(ask_getent(program, &uid))? {
-            return Ok(find(answer));
-        }
-    }
-    failure.map_or(Ok(None), Err)
-}
-
-#[cfg(target_os = "linux")]
-fn ask_getent(program: &str, uid: &str) -> io::Result<Vec<u8>> {
-    use std::process::{Command, Stdio};
-    const UNKNOWN_ACCOUNT: i32 = 2;
-    let mut getent = Command::new(program);
-    getent.args(["passwd", uid]).env_clear().stdin(Stdio::null()).stderr(Stdio::null());
-    let (mut child, mut answer) = (getent.stdout(Stdio::piped()).spawn()?, Vec::new());
-    let read =
-        child.stdout.take().map(|mut output| io::Read::read_to_end(&mut output, &mut answer));
-    // Where SIGCHLD is ignored there is no status to get, and the answer has to do.
-    let status = child.wait().ok();
-    read.transpose()?;
-    match status.filter(|status| !matches!(status.code(), Some(0 | UNKNOWN_ACCOUNT))) {
-        Some(status) => Err(io::Error::other(format!("getent failed ({status})"))),
-        None => Ok(answer),
-    }
-}
-
-#[cfg(all(unix, not(target_os = "linux")))]
-fn of_account() -> io::Result<Option<PathBuf>> {
-    Ok(nix::unistd::User::from_uid(nix::unistd::geteuid())?.map(|user| user.dir))
-}
-
-#[cfg(not(unix))]
-fn of_account() -> io::Result<Option<PathBuf>> {
-    Ok(from_environment())
 }

@@ -1,6 +1,7 @@
 //! Every read of the host that a plan needs. Each request comes back as a candidate whose path was
 //! found, is absent or could not be looked up. No failure here passes for absence.
 
+mod accounts;
 pub(super) mod devices;
 pub(crate) mod git;
 mod home;
@@ -35,6 +36,14 @@ pub(super) struct Gatherer {
     pub(super) warnings: Vec<String>,
     /// How many paths the patterns have matched so far.
     matched: usize,
+}
+
+/// How far a path can be followed.
+struct Reach {
+    found: Found,
+    /// `found` is not the path but what keeps it absent: a file that stands in place of a directory,
+    /// or a missing directory that `..` follows.
+    is_dead_end: bool,
 }
 
 impl Gatherer {
@@ -106,6 +115,17 @@ impl Gatherer {
     fn find(&mut self, path: &Path, claim: &Claim) -> Option<Found> {
         let found = unless_absent(self.resolver.find(path));
         self.or_fail(found, path, claim).flatten()
+    }
+
+    /// As `find`, for a path that the command must not be able to bring into being either.
+    fn reach(&mut self, path: &Path, claim: &Claim) -> Option<Reach> {
+        let reach = match self.resolver.find(path) {
+            Err(cause) if is_absent(&cause) => {
+                walk::to_dead_end(path).map(|found| Reach { found, is_dead_end: true })
+            }
+            outcome => outcome.map(|found| Reach { found, is_dead_end: false }),
+        };
+        self.or_fail(reach, path, claim)
     }
 
     /// The result of reading `path`. A failure becomes the candidate of `claim`, which needed it.

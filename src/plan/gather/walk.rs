@@ -38,6 +38,19 @@ pub(crate) fn walk(path: &Path, follow_last: bool, look: &mut Look<'_>) -> io::R
     walk_on(Found::default(), path, follow_last, look)
 }
 
+/// For a path that `walk` calls absent by an error: the last place on the way, and the links to it.
+pub(super) fn to_dead_end(path: &Path) -> io::Result<Found> {
+    let mut end = Found::default();
+    let walked = walk(path, true, &mut |step: &Path| {
+        (end.path, end.object, end.missing) = (step.to_owned(), None, 1);
+        let (object, target) = look(step)?;
+        (end.object, end.missing) = (Some(object), 0);
+        end.links.extend(target.is_some().then(|| Place { path: step.to_owned(), object }));
+        Ok((object, target))
+    });
+    unless_absent(walked)?.map_or_else(|| respell(end), Ok)
+}
+
 /// Goes on from where an earlier walk ended.
 fn walk_on(
     mut found: Found,

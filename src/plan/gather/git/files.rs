@@ -22,7 +22,7 @@ pub(crate) struct Setting<'a> {
     pub(super) subsection: &'a [u8],
     key: &'a [u8],
     /// With its quotes and escapes undone.
-    value: &'a [u8],
+    pub(super) value: &'a [u8],
 }
 
 impl Setting<'_> {
@@ -48,6 +48,11 @@ pub(crate) fn for_each_setting(config: &[u8], mut visit: impl FnMut(&Setting<'_>
             section.clear();
             section.extend(std::iter::from_fn(|| bytes.next_if(is_name)));
             read_text(&mut bytes, b']', &mut subsection);
+            // The older spelling of a subsection, which git takes in lower case: [submodule.lib].
+            if let Some(dot) = section.iter().position(|&byte| byte == b'.') {
+                subsection
+                    .splice(..0, section.drain(dot..).skip(1).map(|c| c.to_ascii_lowercase()));
+            }
         } else if byte.is_ascii_alphabetic() {
             key.clear();
             key.extend([byte].into_iter().chain(std::iter::from_fn(|| bytes.next_if(is_name))));
@@ -83,6 +88,7 @@ fn read_text(bytes: &mut Peekable<impl Iterator<Item = u8>>, end: u8, text: &mut
                 bytes.next_if_eq(&b'\r');
                 text.extend(bytes.next().and_then(|escaped| match escaped {
                     b'\n' => None,
+                    b'b' => Some(b'\x08'),
                     b'n' => Some(b'\n'),
                     b't' => Some(b'\t'),
                     other => Some(other),
@@ -106,7 +112,7 @@ mod tests {
     #[test]
     fn settings_are_read_as_git_reads_them() {
         let config = "\u{feff}# hooksPath = no\n[Core] HooksPath = a  b # why\r\n\tbare\n\
-            [includeIf \"gitdir:x]\\\"y\"]\npath=\"c; \"d\\\n e \n;[core]\nx = \\\\\\t";
+            [includeIf \"gitdir:x]\\\"y\"]\npath=\"c; \"d\\\n e \n;[core]\nx = \\\\\\t\n[submodule.Lib]y=\\b";
         let mut seen = Vec::new();
         for_each_setting(config.as_bytes(), |s| {
             seen.push(
@@ -118,6 +124,7 @@ mod tests {
             "Core||bare|",
             "includeIf|gitdir:x]\"y|path|c; d e",
             "includeIf|gitdir:x]\"y|x|\\\t",
+            "submodule|lib|y|\x08",
         ];
         assert_eq!(seen, expected);
     }

@@ -6,17 +6,19 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use super::LARGEST_FILE;
-use super::files::for_each_setting;
+use super::configuration::{Configured, HooksPath};
+use super::files::{for_each_setting, line};
+use super::{LARGEST_FILE, named_by_file};
 use crate::compat::TEMP_IN_GIT;
 use crate::plan::candidate::{Claim, Lookup, Scope};
-use crate::plan::gather::{Found, Gatherer, can_write, read_small, unless_absent, while_trying};
-use crate::plan::paths::{self, overlap, within};
+use crate::plan::gather::{
+    Found, Gatherer, Reach, can_write, read_small, unless_absent, while_trying,
+};
+use crate::plan::paths::{overlap, within};
 use crate::plan::{Creation, Kind, Obstacle, Owner};
 use crate::policy::{Access, Computed, Need, Origin, Selection};
-use crate::text::from_bytes;
 
-/// How many directories, submodules and included files are examined in one launch.
+/// How many directories, submodules, files and configured paths are examined in one launch.
 const MOST_STEPS: usize = 10_000;
 
 /// Large parts of a git directory, which hold no other git directory.
@@ -25,27 +27,32 @@ const BULK: [&str; 8] = ["objects", "refs", "logs", "lfs", "annex", "rr-cache", 
 pub(super) struct Guard {
     /// The protection of hooks, and of the files and links that lead git to them.
     pub(super) claim: Claim,
-    protects_configuration: bool,
+    pub(super) protects_configuration: bool,
     /// Who asked for hooks to be overlaid instead.
     overlay: Option<Origin>,
+    /// The hooks that the user's and the system's configuration name. Only `git-strict` reads those.
+    shared_hooks: Vec<HooksPath>,
+    /// The git directories that have been protected.
     done: BTreeSet<PathBuf>,
     steps: usize,
 }
 
-/// What a git directory's configuration names.
-#[derive(Default)]
-struct Configured {
-    hooks: Vec<PathBuf>,
-    work_tree: Option<PathBuf>,
-    /// The names of submodules, which are their paths unless someone chose otherwise.
-    submodules: Vec<PathBuf>,
+/// What may be done about a directory of hooks, besides protecting it as it is.
+#[derive(Clone, Copy, PartialEq)]
+enum Leeway {
+    /// It is surely git's own directory of that name. Anything else could hold real work, which an
+    /// overlay would swallow.
+    CreateOrOverlay,
+    Create,
+    /// Making it would change which hooks git runs.
+    None,
 }
 
 impl Guard {
-    pub(super) fn new(selection: &Selection<'_>) -> Self {
+    pub(super) fn new(host: &mut Gatherer, selection: &Selection<'_>) -> Self {
         let strict = selection.preset_with(Computed::GitConfiguration);
         let origin = strict.or(selection.preset_with(Computed::GitDirectory)).cloned();
-        Self {
+        let mut guard = Self {
             claim: Claim {
                 access: Access::Protect,
                 origin: origin.unwrap_or(Origin::Default),
@@ -57,13 +64,28 @@ impl Guard {
                 .preset_with(Computed::HooksOverlay)
                 .filter(|_| strict.is_none())
                 .cloned(),
+            shared_hooks: Vec::new(),
             done: BTreeSet::new(),
             steps: 0,
+        };
+        if guard.protects_configuration {
+            guard.shared_hooks = guard.read_shared_configuration(host).hooks;
         }
+        guard
+    }
+
+    /// `claim`, but where it cannot hold there is a warning, and the launch goes on.
+    pub(super) fn claim_that_warns(&self) -> Claim {
+        Claim { need: Need::Wanted, ..self.claim.clone() }
+    }
+
+    /// `claim`, but with a warning in place of a refusal.
+    fn claim_that_never_refuses(&self) -> Claim {
+        if self.protects_configuration { self.claim_that_warns() } else { self.claim.clone() }
     }
 
     /// Counts one step of the search. The first one over the limit is noted as a failure.
-    fn may_examine(&mut self, host: &mut Gatherer, path: &Path) -> bool {
+    pub(super) fn may_examine(&mut self, host: &mut Gatherer, path: &Path) -> bool {
         self.steps += 1;
         if self.steps == MOST_STEPS + 1 {
             let cause = io::Error::other("there are too many entries to search for git's hooks");
@@ -73,14 +95,13 @@ impl Guard {
     }
 
     /// A file in git's configuration format, or nothing if it is absent or cannot be read.
-    fn read(&self, host: &mut Gatherer, file: &Path) -> Vec<u8> {
+    pub(super) fn read(&self, host: &mut Gatherer, file: &Path) -> Vec<u8> {
         let content = read_small(file, LARGEST_FILE)
             .map_err(|cause| while_trying("it cannot be read to find git's hooks", cause));
-        let claim = Claim { need: Need::Wanted, ..self.claim.clone() };
-        host.or_fail(content, file, &claim).flatten().unwrap_or_default()
+        host.or_fail(content, file, &self.claim_that_warns()).flatten().unwrap_or_default()
     }
 
-    /// Protects a work tree's repository, and the submodules that keep theirs in the work tree.
+    /// Protects a work tree's repository, and those of its submodules, wherever they keep them.
     pub(super) fn protect_checkout(&mut self, host: &mut Gatherer, tree: &Path, directory: &Path) {
         let mut pending =
             vec![(tree.to_owned(), self.protect_repository(host, Some(tree), directory))];
@@ -104,7 +125,15 @@ impl Guard {
                         let submodules = self.protect_repository(host, Some(&inner), &path);
                         pending.push((inner, submodules));
                     }
-                    Some(Found { object: Some(_), .. }) => pending.push((inner, Vec::new())),
+                    Some(Found { path, object: Some(_), .. }) => {
+                        let claim = self.claim_that_never_refuses();
+                        // The usual place has been searched already, if there was a need to.
+                        let elsewhere = named_by_file(host, &path, &inner, &claim)
+                            .filter(|named| !within(&named.common, &directory.join("modules")));
+                        let submodules = elsewhere
+                            .map(|named| self.protect_repository(host, None, &named.common));
+                        pending.push((inner, submodules.unwrap_or_default()));
+                    }
                     _ => {}
                 }
             }
@@ -122,12 +151,13 @@ impl Guard {
         if !self.done.insert(common.to_owned()) {
             return Vec::new();
         }
-        self.protect_hooks(host, &common.join("hooks"), tree.is_some());
+        self.protect_own_hooks(host, common, tree.is_some());
         // The main work tree holds the git directory, unless the repository is bare.
         let main_tree = common.parent().filter(|_| common.ends_with(".git"));
         let trees: Vec<&Path> = tree.into_iter().chain(main_tree).collect();
         let submodules = self.follow_configuration(host, common, &trees, common);
-        if host.grants().any(|grant| overlap(&grant.path, common)) {
+        // Even where they cannot be written, their configuration may include a file that can.
+        if self.protects_configuration || host.grants().any(|grant| overlap(&grant.path, common)) {
             self.protect_inner_directories(host, common);
         }
         submodules
@@ -160,11 +190,8 @@ impl Guard {
                     || holds_hooks(&directory.join("hooks")));
             let is_repository = has_hooks || (has_file("HEAD") && !is_worktree);
             if is_repository {
-                self.protect_hooks(
-                    host,
-                    &directory.join("hooks"),
-                    has_file("HEAD") && has("objects"),
-                );
+                self.protect_own_hooks(host, &directory, has_file("HEAD") && has("objects"));
+                self.done.insert(directory.clone());
             }
             if is_repository || is_worktree {
                 self.follow_configuration(host, &directory, &[], common);
@@ -190,124 +217,96 @@ impl Guard {
         trees: &[&Path],
         common: &Path,
     ) -> Vec<PathBuf> {
-        let Configured { hooks, work_tree, submodules } =
+        let Configured { mut hooks, work_tree, submodules } =
             self.read_configuration(host, directory, common);
+        hooks.extend(self.shared_hooks.iter().cloned());
         // A relative path starts at the work tree that git runs in, or else at the git directory.
-        let configured = work_tree.map(|path| directory.join(path));
-        let mut starts: Vec<&Path> = trees.iter().copied().chain(configured.as_deref()).collect();
-        starts.extend(starts.is_empty().then_some(directory));
+        let mut starts: Vec<PathBuf> = trees.iter().map(PathBuf::from).collect();
+        starts.extend(work_tree.map(|path| directory.join(path)));
+        starts.extend(starts.is_empty().then(|| directory.to_owned()));
+        let climbs = |hooks: &HooksPath| hooks.path.iter().any(|part| part == "..");
+        if hooks.iter().any(climbs) {
+            starts.extend(self.linked_trees(host, directory));
+        }
         starts.dedup();
-        for (path, start) in
-            hooks.iter().flat_map(|path| starts.iter().map(move |start| (path, start)))
+        for (HooksPath { path, is_optional }, start) in
+            hooks.iter().flat_map(|hooks| starts.iter().map(move |start| (hooks, start)))
         {
-            let Ok(path) = paths::anchor(path, start, host.home.as_deref()) else { continue };
-            // In a linked worktree .git is a file, which makes such a path absent.
-            let found = host.find(&path, &self.claim);
-            if found
-                .is_some_and(|found| within(&found.path, common) && !within(directory, &found.path))
-            {
-                self.protect_hooks(host, &path, false);
+            let reach = host.reach(&start.join(path), &self.claim_that_never_refuses());
+            let Some(Reach { found, is_dead_end }) =
+                reach.filter(|reach| within(&reach.found.path, common))
+            else {
+                continue;
+            };
+            if within(directory, &found.path) {
+                let why = Obstacle::new(
+                    "core.hooksPath names the whole git directory",
+                    "give the hooks a directory of their own",
+                );
+                let claim = self.claim_that_never_refuses();
+                host.push(found.path, claim, Lookup::Unsuitable(why), found.links);
+            } else {
+                let leeway =
+                    if *is_optional || is_dead_end { Leeway::None } else { Leeway::Create };
+                self.protect_hooks(host, found, leeway);
             }
         }
         submodules
     }
 
-    /// Reads a configuration with every file that it includes, whatever the condition, and for
-    /// `git-strict` protects them.
-    fn read_configuration(
-        &mut self,
-        host: &mut Gatherer,
-        directory: &Path,
-        common: &Path,
-    ) -> Configured {
-        let (mut configured, mut seen) = (Configured::default(), BTreeSet::new());
-        let mut pending = vec![directory.join("config")];
-        if self.protects_configuration {
-            for name in ["config", "config.worktree", "commondir"] {
-                host.add_if_present(&directory.join(name), &self.claim);
-            }
-        }
-        // A linked worktree has only this file, which counts if the common directory's says so.
-        let own_file = directory.join("config.worktree");
-        pending.extend((directory != common).then(|| own_file.clone()));
-        while let Some(file) = pending.pop() {
-            if !seen.insert(file.clone()) || !self.may_examine(host, &file) {
-                continue;
-            }
-            let content = self.read(host, &file);
-            let mut included: Vec<PathBuf> = Vec::new();
-            for_each_setting(&content, |setting| {
-                if setting.is("core", "hookspath") {
-                    configured.hooks.extend(setting.path());
-                } else if setting.is("core", "worktree") {
-                    configured.work_tree = setting.path();
-                } else if setting.is("submodule", "url") {
-                    configured.submodules.push(from_bytes(setting.subsection).into());
-                } else if setting.is("extensions", "worktreeconfig") {
-                    pending.push(own_file.clone());
-                } else if setting.is("include", "path") || setting.is("includeif", "path") {
-                    let base = file.parent().unwrap_or(directory);
-                    let anchor =
-                        |path: PathBuf| paths::anchor(&path, base, host.home.as_deref()).ok();
-                    included.extend(setting.path().and_then(anchor));
-                }
-            });
-            if self.protects_configuration {
-                included.iter().for_each(|path| self.protect_included(host, path, common));
-            }
-            pending.append(&mut included);
-        }
-        configured
+    /// The linked worktrees that use a git directory, as its `gitdir` files name them.
+    fn linked_trees(&self, host: &mut Gatherer, directory: &Path) -> Vec<PathBuf> {
+        let holder = directory.join("worktrees");
+        let listed = host.or_fail(unless_absent(list(&holder)), &holder, &self.claim_that_warns());
+        let inner = listed.flatten().into_iter().flatten().map(|(name, _)| holder.join(name));
+        let tree_of = |own: PathBuf| {
+            let dot_git = own.join(line(&self.read(host, &own.join("gitdir")))?);
+            dot_git.parent().map(Path::to_owned)
+        };
+        inner.chain([directory.to_owned()]).filter_map(tree_of).collect()
     }
 
-    /// git passes over an included file that is absent, so a command could plant it.
-    fn protect_included(&self, host: &mut Gatherer, file: &Path, common: &Path) {
-        let claim = Claim { need: Need::Wanted, ..self.claim.clone() };
-        let Some(Found { path, object, links, .. }) = host.find(file, &claim) else { return };
-        let lookup = match object {
-            Some(object) => Lookup::Found(object),
-            None if within(&path, common) => {
-                Lookup::ToCreate(creation(&path, Some(String::new()), claim.need))
-            }
-            None => Lookup::Unsuitable(Obstacle::new(
-                "git's configuration includes it, and it is absent",
-                "create it, empty",
-            )),
-        };
-        host.push(path, claim, lookup, links);
+    /// Protects `hooks` in a directory. `is_certain` says that this is surely a git directory.
+    fn protect_own_hooks(&self, host: &mut Gatherer, directory: &Path, is_certain: bool) {
+        if let Some(Reach { found, .. }) = host.reach(&directory.join("hooks"), &self.claim) {
+            let leeway = if is_certain { Leeway::CreateOrOverlay } else { Leeway::Create };
+            self.protect_hooks(host, found, leeway);
+        }
     }
 
-    /// `is_certain` says that `hooks` is surely git's own directory of that name. Anything else could
-    /// hold real work, which an overlay would swallow, and so is only ever made read-only.
-    fn protect_hooks(&self, host: &mut Gatherer, hooks: &Path, is_certain: bool) {
-        let Some(Found { path, object, links, missing }) = host.find(hooks, &self.claim) else {
-            return;
-        };
+    fn protect_hooks(&self, host: &mut Gatherer, hooks: Found, leeway: Leeway) {
+        let Found { path, object, links, missing } = hooks;
+        let mut claim = self.claim.clone();
         let unsuitable =
             |cause: &str| Lookup::Unsuitable(Obstacle::new(cause, "create the directory"));
         let lookup = match object {
             Some(object) => Lookup::Found(object),
+            None if leeway == Leeway::None => {
+                claim = self.claim_that_never_refuses();
+                unsuitable("it is absent, and making it would change which hooks git runs")
+            }
             None if !links.is_empty() => unsuitable("the hooks symlink dangles"),
             None if !path.ancestors().nth(missing).is_some_and(can_write) => {
                 unsuitable("it is absent and cannot be created")
             }
-            None => Lookup::ToCreate(creation(&path, None, self.claim.need)),
+            None => Lookup::ToCreate(creation(&path, None, claim.need)),
         };
-        let is_plain_directory = is_certain
-            && links.is_empty()
+        let is_plain_directory = links.is_empty()
             && match &lookup {
                 Lookup::Found(object) => object.kind == Kind::Directory,
                 other => matches!(other, Lookup::ToCreate(_)),
             };
-        let claim = match self.overlay.clone().filter(|_| is_plain_directory) {
-            Some(origin) => Claim { access: Access::Overlay, origin, ..self.claim.clone() },
-            None => self.claim.clone(),
-        };
+        if let Some(origin) = &self.overlay
+            && leeway == Leeway::CreateOrOverlay
+            && is_plain_directory
+        {
+            (claim.access, claim.origin) = (Access::Overlay, origin.clone());
+        }
         host.push(path, claim, lookup, links);
     }
 }
 
-fn creation(path: &Path, content: Option<String>, need: Need) -> Creation {
+pub(super) fn creation(path: &Path, content: Option<String>, need: Need) -> Creation {
     let mode = if content.is_some() { 0o644 } else { 0o755 };
     Creation { path: path.to_owned(), content, mode, owner: Owner::OfParent, need }
 }

@@ -2,6 +2,7 @@
 //! own, which the `git` presets grant. Whatever is read here lies in a checkout, so a confined
 //! command may have written it.
 
+mod configuration;
 pub(crate) mod files;
 mod hooks;
 
@@ -55,18 +56,13 @@ pub(in crate::plan) fn gather(
     selection: &Selection<'_>,
     enforcer: Enforcer,
 ) -> Result<Facts> {
-    let (mut guard, root) = (Guard::new(selection), host.root.clone());
+    let (mut guard, root) = (Guard::new(host, selection), host.root.clone());
     let claim = guard.claim.clone();
     let (tree, dot_git) = match examine(host, &root, &claim) {
         DotGit::Absent => enclosing(host, &claim).unwrap_or((root.clone(), DotGit::Absent)),
         found => (root.clone(), found),
     };
-    // As git does, take a relative GIT_DIR from the working directory.
-    let in_environment = env::var_os("GIT_DIR").and_then(|path| std::path::absolute(path).ok());
-    let in_environment = in_environment.and_then(|path| host.find(&path, &claim));
-    let in_environment = in_environment.filter(|found| found.object.is_some());
-    let in_environment =
-        in_environment.and_then(|found| common_directory(host, &found.path, &claim));
+    let in_environment = named_by_environment(host, &claim);
 
     let mut facts = Facts::default();
     if let Some(origin) = selection.preset_with(Computed::GitDirectory) {
@@ -124,6 +120,19 @@ pub(in crate::plan) fn gather(
         }
     }
     Ok(facts)
+}
+
+/// The git directory with the hooks for `GIT_DIR`, which may also name a `.git` file.
+fn named_by_environment(host: &mut Gatherer, claim: &Claim) -> Option<PathBuf> {
+    let spelled = PathBuf::from(env::var_os("GIT_DIR").filter(|path| !path.is_empty())?);
+    // As git does, take a relative one from the working directory.
+    let absolute =
+        host.or_fail(unless_absent(std::path::absolute(&spelled)), &spelled, claim)??;
+    let Found { path, object, .. } = host.find(&absolute, claim)?;
+    match object?.kind {
+        Kind::Directory => common_directory(host, &path, claim),
+        _ => Some(named_by_file(host, &path, absolute.parent()?, claim)?.common),
+    }
 }
 
 /// Grants a git directory outside the root. `is_enclosing` says that the root has no `.git` itself.
@@ -217,12 +226,24 @@ fn device_and_owner(path: &Path) -> io::Result<(u64, u32)> {
     return fs::metadata(path).map(|_| (0, 0));
 }
 
-/// The repository that the `.git` file of a work tree names.
-fn follow_file(host: &mut Gatherer, file: &Path, tree: &Path, claim: &Claim) -> Option<DotGit> {
+/// The git directory that a `.git` file names, and the one that holds its hooks.
+struct Named {
+    own: PathBuf,
+    common: PathBuf,
+}
+
+/// Reads the `.git` file of a work tree, and protects the symlinks that its path passes through.
+fn named_by_file(host: &mut Gatherer, file: &Path, tree: &Path, claim: &Claim) -> Option<Named> {
     let content = host.or_fail(read_small(file, 8192), file, claim)??;
     let Found { path: own, links, .. } = host.find(&tree.join(gitdir_line(&content)?), claim)?;
     let common = common_directory(host, &own, claim)?;
     host.protect_links(&links, claim);
+    Some(Named { own, common })
+}
+
+/// The repository that the `.git` file of a work tree names, and whether that points back.
+fn follow_file(host: &mut Gatherer, file: &Path, tree: &Path, claim: &Claim) -> Option<DotGit> {
+    let Named { own, common } = named_by_file(host, file, tree, claim)?;
 
     // A failure from here on only withholds the grant, and that draws a warning.
     let read = |name: &str| read_small(&own.join(name), LARGEST_FILE).ok().flatten();

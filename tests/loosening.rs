@@ -312,6 +312,19 @@ fn skippable_grants_and_scratch_space_stay_where_they_were() {
 }
 
 #[test]
+fn paths_with_dot_dot_stay_where_they_were() {
+    never_loosens(Scene {
+        layout: "mkdir -p a/b $O/dir/v1 other/inner; touch other/key; ln -s a/b/../../conf link",
+        flags: "--skip-missing --write $O/dir/v1/.. --hide a/b/../../key --protect link",
+        unwritable: "$O/file conf/app",
+        hidden: "key",
+        places: "a a/b $O/dir/v1 $O/dir/v1/x a/b/x other link",
+        targets: "other/inner $O/dir",
+        ..SCENE
+    });
+}
+
+#[test]
 fn patterns_keep_their_matches() {
     never_loosens(Scene {
         layout: "mkdir -p linked; ln -s $O/key linked/prod.env",

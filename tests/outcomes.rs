@@ -264,3 +264,52 @@ fn on_landlock_abi_1_auto_takes_mode_mounts_and_the_others_warn() {
         }
     });
 }
+
+#[test]
+fn a_run_cannot_move_a_path_that_holds_dot_dot_in_silence() {
+    each_mode(&["full", "landlock"], |f| {
+        f.ok("mkdir -p x/y; echo {} >p.json; echo {} >x/p.json; touch x/key key");
+        f.policy(r#"{"projects": {"$R/scripts/..": {"seccomp": true}}}"#);
+        let mut cases = vec![
+            ("inbounds --mode $MODE --root $R/scripts/..", "$R/scripts", "$O/dir"),
+            ("ib --write $O/dir/v1/..", "$O/dir/v1", "$R/src"),
+            ("ib --policy $R/scripts/../p.json", "$R/scripts", "x/y"),
+            ("ib --policy $W/p.json", "$R/scripts", "x/y"),
+        ];
+        cases.extend((f.mode == "full").then_some((
+            "ib --hide scripts/../key",
+            "$R/scripts",
+            "x/y",
+        )));
+        for (launcher, directory, target) in cases {
+            is_quiet(f, &format!("mkdir {directory}; {launcher}"));
+            f.ok(&format!("{launcher} -- sh -c 'rmdir {directory}; ln -s {target} {directory}'"));
+            warns(f, launcher, &format!("follows the symlink {directory}"));
+            f.ok(&format!("rm {directory}"));
+        }
+        // A link that the path stays beneath is as good as its target.
+        is_quiet(f, "ln -s $R $W/link; inbounds --mode $MODE --root $W/link/src/..");
+    });
+}
+
+#[test]
+fn a_run_cannot_make_a_path_that_holds_dot_dot_pass_for_absent() {
+    each_user(|f| {
+        f.policy(r#"{"projects": {"$R/scripts/..": {"protect": ["conf"]}}}"#);
+        f.ok("ln -s scripts/../conf link");
+        for flags in [
+            "--skip-missing --protect scripts/../conf",
+            "--skip-missing --protect link",
+            "--protect-glob 'scripts/../c*'",
+            "--policy $W/p.json",
+        ] {
+            f.refuses(&format!("mkdir scripts; ib {flags}"), "conf", "op append conf/app");
+            for change in ["rmdir scripts", "touch scripts"] {
+                f.ok(&format!("ib {flags} -- {change}"));
+                warns(f, &format!("ib {flags}"), "follows $R/scripts, where there is no directory");
+            }
+            f.ok("rm scripts");
+        }
+        is_quiet(f, "ib --skip-missing --write $O/absent/../dir");
+    });
+}

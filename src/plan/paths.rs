@@ -66,7 +66,7 @@ pub(crate) fn climbs_out(path: &Path) -> bool {
         Component::Normal(_) => Some(depth + 1),
         _ => Some(depth),
     });
-    path.is_relative() && !path.starts_with("~") && depth.is_none()
+    path.is_relative() && depth.is_none()
 }
 
 /// Whether one of two resolved paths is the other, or lies beneath it.

@@ -56,6 +56,7 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
     let store = selection.snapshot()?;
     let store =
         store.map(|(path, by)| store::gather(&mut gatherer, &path, by, enforcer)).transpose()?;
+    gatherer.warn_of_retraced_links();
 
     let Gatherer { root, mut resolver, homes, candidates, mut warnings, .. } = gatherer;
     let outcomes = decide(candidates, enforcer);

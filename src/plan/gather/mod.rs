@@ -120,7 +120,7 @@ impl Gatherer {
     /// As `find`, for a path that the command must not be able to bring into being either.
     fn reach(&mut self, path: &Path, claim: &Claim) -> Option<Reach> {
         let reach = match self.resolver.find(path) {
-            Err(cause) if is_absent(&cause) => {
+            Err(cause) if is_absent(&cause) || walk::has_no_way_back(&cause) => {
                 walk::to_dead_end(path).map(|found| Reach { found, is_dead_end: true })
             }
             outcome => outcome.map(|found| Reach { found, is_dead_end: false }),
@@ -166,6 +166,22 @@ impl Gatherer {
             self.protect_links(&links, &stand_in);
         }
         self.candidates.push(Candidate::new(path, claim, lookup));
+    }
+
+    /// A run can put a symlink in place of a directory that `..` leaves, and so send the path
+    /// elsewhere. Where that moves a grant, the link no longer lies in one, so any link counts.
+    /// Call it once every path has been looked up.
+    pub(super) fn warn_of_retraced_links(&mut self) {
+        for (link, path) in std::mem::take(&mut self.resolver.retraced) {
+            if self.is_exposed(&link) || self.grants().any(|grant| grant.links.contains(&link)) {
+                self.warnings.push(format!(
+                    "{} may not lead where you mean, as `..` follows the symlink {}, which a \
+                     confined command could have made; name the path without `..`",
+                    quote(&path),
+                    quote(&link)
+                ));
+            }
+        }
     }
 
     fn grants(&self) -> impl Iterator<Item = &Candidate> {

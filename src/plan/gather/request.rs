@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::walk::has_no_way_back;
 use super::{Found, Gatherer, belongs_to_another, can_write, devices, is_absent, patterns};
 use crate::error::{Result, describe};
 use crate::plan::candidate::{Claim, Lookup, Scope, refusal};
@@ -34,7 +35,7 @@ impl Gatherer {
 
     /// A user's path made absolute, or why it cannot be.
     pub(super) fn anchor(&self, path: &Path) -> std::result::Result<PathBuf, &'static str> {
-        if paths::climbs_out(path) {
+        if paths::climbs_out(path) && !path.starts_with("~") {
             return Err("it leads outside the root; give an absolute path");
         }
         paths::anchor(path, &self.root, self.home.as_deref())
@@ -49,7 +50,7 @@ impl Gatherer {
             IfMissing::Create | IfMissing::CreateFile(_) => !access.is_grant(),
             IfMissing::Error => false,
         };
-        let Found { path, object, links, missing } = match self.resolver.find(&absolute) {
+        let Found { path, object, links, missing, .. } = match self.resolver.find(&absolute) {
             Ok(found) => found,
             Err(cause) if !may_skip => {
                 return Err(refuse(&format_args!("{}; check the path", describe(&cause))));
@@ -58,7 +59,14 @@ impl Gatherer {
             Err(cause) if is_absent(&cause) && if_missing == IfMissing::Skip => {
                 Found { path: absolute, ..Found::default() }
             }
+            Err(cause) if has_no_way_back(&cause) && access.is_grant() => {
+                Found { path: absolute, ..Found::default() }
+            }
             Err(cause) => {
+                // Such a path can also be merely absent, which the user has allowed.
+                if has_no_way_back(&cause) && if_missing == IfMissing::Skip {
+                    claim.need = claim.need.min(Need::Wanted);
+                }
                 self.fail(absolute, claim, &cause);
                 return Ok(());
             }

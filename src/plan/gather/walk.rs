@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
-use std::{fs, io};
+use std::{fmt, fs, io};
 
+use crate::plan::paths::climbs_out;
 use crate::plan::{Kind, Object, Place};
+use crate::text::quote;
 
 /// Linux follows no more than this in one lookup.
 const MOST_LINKS: usize = 40;
@@ -31,6 +33,25 @@ pub(crate) struct Found {
     /// How many of the last components do not exist.
     pub(crate) missing: usize,
     pub(crate) links: Vec<Place>,
+    /// The links that a later `..` steps back out of. Each moves the result, wherever it lies.
+    pub(crate) retraced: Vec<PathBuf>,
+}
+
+/// A `..` follows this path, which is no directory. That does not count as absence: a run that
+/// removed the directory has left in place what the whole path used to lead to.
+#[derive(Debug)]
+struct NoWayBack(PathBuf);
+
+impl fmt::Display for NoWayBack {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "`..` follows {}, where there is no directory", quote(&self.0))
+    }
+}
+
+impl std::error::Error for NoWayBack {}
+
+pub(super) fn has_no_way_back(cause: &io::Error) -> bool {
+    cause.get_ref().is_some_and(|inner| inner.is::<NoWayBack>())
 }
 
 /// Resolves an absolute path one component at a time, asking `look` about each.
@@ -38,7 +59,7 @@ pub(crate) fn walk(path: &Path, follow_last: bool, look: &mut Look<'_>) -> io::R
     walk_on(Found::default(), path, follow_last, look)
 }
 
-/// For a path that `walk` calls absent by an error: the last place on the way, and the links to it.
+/// For a path that nothing can be at: the last place on the way to it, and the links to there.
 pub(super) fn to_dead_end(path: &Path) -> io::Result<Found> {
     let mut end = Found::default();
     let walked = walk(path, true, &mut |step: &Path| {
@@ -48,7 +69,10 @@ pub(super) fn to_dead_end(path: &Path) -> io::Result<Found> {
         end.links.extend(target.is_some().then(|| Place { path: step.to_owned(), object }));
         Ok((object, target))
     });
-    unless_absent(walked)?.map_or_else(|| respell(end), Ok)
+    match walked {
+        Err(cause) if is_absent(&cause) || has_no_way_back(&cause) => respell(end),
+        outcome => outcome,
+    }
 }
 
 /// Goes on from where an earlier walk ended.
@@ -64,12 +88,17 @@ fn walk_on(
         let mut components = rest.components();
         while let Some(component) = components.next() {
             if found.object.take().is_some_and(|object| object.kind != Kind::Directory) {
-                return Err(io::ErrorKind::NotADirectory.into());
+                return Err(
+                    match components.chain([component]).any(|c| c == Component::ParentDir) {
+                        true => io::Error::other(NoWayBack(found.path)),
+                        false => io::ErrorKind::NotADirectory.into(),
+                    },
+                );
             }
             match component {
                 Component::CurDir => {}
                 Component::ParentDir if found.missing > 0 => {
-                    return Err(io::ErrorKind::NotFound.into());
+                    return Err(io::Error::other(NoWayBack(found.path)));
                 }
                 Component::ParentDir => drop(found.path.pop()),
                 _ => found.path.push(component),
@@ -89,6 +118,9 @@ fn walk_on(
                         return Err(io::Error::other("too many levels of symbolic links"));
                     }
                     found.links.push(Place { path: found.path.clone(), object });
+                    found
+                        .retraced
+                        .extend(climbs_out(components.as_path()).then(|| found.path.clone()));
                     found.path.pop();
                     rest = target.join(components.as_path()).into();
                     continue 'restart;
@@ -119,6 +151,9 @@ fn respell(mut found: Found) -> io::Result<Found> {
         for link in &mut found.links {
             link.path = on_disk(&link.path, 1)?;
         }
+        for link in &mut found.retraced {
+            *link = on_disk(link, 1)?;
+        }
     }
     Ok(found)
 }
@@ -136,10 +171,20 @@ pub(crate) struct Resolver {
     directories: BTreeMap<OsString, Object>,
     /// The last path's parent, as spelled and as found. Rules tend to come in runs of siblings.
     parent: Option<(OsString, Found)>,
+    /// Each link that a `..` has stepped back out of, with the first path that did so.
+    pub(super) retraced: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl Resolver {
     pub(crate) fn find(&mut self, path: &Path) -> io::Result<Found> {
+        let found = self.walk(path)?;
+        for link in &found.retraced {
+            self.retraced.entry(link.clone()).or_insert_with(|| path.to_owned());
+        }
+        Ok(found)
+    }
+
+    fn walk(&mut self, path: &Path) -> io::Result<Found> {
         let look_once = &mut |step: &Path| {
             if let Some(&object) = self.directories.get(step.as_os_str()) {
                 return Ok((object, None));

@@ -275,7 +275,7 @@ impl Guard {
     }
 
     fn protect_hooks(&self, host: &mut Gatherer, hooks: Found, leeway: Leeway) {
-        let Found { path, object, links, missing } = hooks;
+        let Found { path, object, links, missing, .. } = hooks;
         let mut claim = self.claim.clone();
         let unsuitable =
             |cause: &str| Lookup::Unsuitable(Obstacle::new(cause, "create the directory"));

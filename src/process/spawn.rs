@@ -193,8 +193,11 @@ fn start(order: &Order, surround: impl FnOnce(&mut process::Command)) -> Result<
     command.arg(super::helper::SENTINEL).arg(theirs.as_raw_fd().to_string());
     crate::backend::unix::sys::pass_descriptor(&mut command, theirs);
     surround(&mut command);
-    let mut child =
-        { command }.spawn().step(action).map_err(|e| e.with_kind(ErrorKind::Unavailable))?;
+    // `auto` enforces less where something is unavailable, which a passing shortage is not.
+    let mut child = { command }.spawn().step(action).map_err(|error| match error.errno {
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | libc::ETXTBSY) => error,
+        _ => error.with_kind(ErrorKind::Unavailable),
+    })?;
 
     // The channel closes when the helper becomes the command, or exits.
     let mut events = String::new();

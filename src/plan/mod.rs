@@ -30,11 +30,12 @@ use crate::text::{Word, lossless};
 
 /// A checked policy: absolute paths, no symlinks, and no rule that changes nothing.
 ///
-/// A plan describes the files that were there when it was resolved. If one of its paths has been
-/// replaced since, spawning fails, and the policy must be resolved again.
+/// A plan describes the files that were there when it was resolved. If one of its rules' paths has
+/// been replaced since, spawning fails, and the policy must be resolved again. A symlink that is
+/// not itself a rule is not looked at again: the rule stays on what it led to.
 ///
-/// Its serialized form is how a plan reaches the helper. The fields are not for other readers, and
-/// one that no policy could resolve to is refused.
+/// Its serialized form is how a plan reaches the helper. The fields are not for other readers. A
+/// malformed one is refused, but trust it no more than a policy: it can grant a directory or opt out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "wire::Plan", try_from = "wire::Plan")]
 pub struct Plan {

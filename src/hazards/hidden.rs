@@ -32,7 +32,7 @@ fn covers(rule: &Rule) -> bool {
 /// The work trees that hold a covered path, with their git directories. Only those in a grant or
 /// around the root are looked for, so that rules elsewhere cost no system call.
 fn repositories(plan: &Plan) -> Vec<(&Path, PathBuf)> {
-    let grants = plan.rules().iter().filter(|rule| rule.access() == Access::Write);
+    let grants = plan.rules().iter().filter(|rule| rule.access().is_grant());
     let grants: BTreeSet<&Path> = grants.map(Rule::path).collect();
     let parents = plan.rules().iter().filter(|rule| covers(rule));
     let parents: BTreeSet<&Path> = parents.filter_map(|rule| rule.path().parent()).collect();

@@ -8,7 +8,7 @@ mod sharing;
 
 use std::path::{Path, PathBuf};
 
-use crate::{Access, Plan};
+use crate::Plan;
 
 /// One line for each hazard, with its cause and its remedy.
 ///
@@ -29,5 +29,5 @@ pub(crate) fn warnings(plan: &Plan, named: &[PathBuf], thorough: bool) -> Vec<St
 
 /// Whether a write at `path` reaches the host's own file.
 fn reaches_host(plan: &Plan, path: &Path) -> bool {
-    plan.verdict(path).rule().is_some_and(|rule| rule.access() == Access::Write)
+    plan.verdict(path).rule().is_some_and(|rule| rule.access().is_grant())
 }

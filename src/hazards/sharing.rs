@@ -7,7 +7,7 @@ use rustix::process::{getegid, geteuid, getgroups};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::text::quote;
-use crate::{Access, Mode, Plan};
+use crate::{Mode, Plan};
 
 /// What the kernel shows for a group that an outer namespace has already failed to map.
 const OVERFLOW_GROUP: u32 = 65534;
@@ -15,7 +15,7 @@ const OVERFLOW_GROUP: u32 = 65534;
 pub(super) fn warnings(plan: &Plan) -> Vec<String> {
     let root = plan.root();
     let is_writable =
-        plan.rules().iter().any(|it| it.access() == Access::Write && it.path().starts_with(root));
+        plan.rules().iter().any(|it| it.access().is_grant() && it.path().starts_with(root));
     if !matches!(plan.mode(), Mode::Full | Mode::Mounts) || !is_writable {
         return Vec::new();
     }

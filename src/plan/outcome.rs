@@ -6,7 +6,7 @@ use super::candidate::{Candidate, Claim, Lookup, refusal};
 use super::decide::Outcome;
 use super::{Creation, Obstacle, Rule, Skipped, Target, Unenforced};
 use crate::error::{ErrorKind, Result};
-use crate::policy::{Access, Origin};
+use crate::policy::Origin;
 use crate::text::quote;
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ pub(super) fn sort(outcomes: Vec<(Candidate, Outcome)>) -> Result<Sorted> {
         }
 
         // A grant's path is made even where the root would have let the command make it.
-        let is_made = access == Access::Write
+        let is_made = access.is_grant()
             || matches!(
                 outcome,
                 Outcome::Enforced(Target::ToCreate(_))

@@ -47,7 +47,7 @@ impl Profile {
             let outer = rule.path.parent().and_then(|parent| spec.rule_for(parent));
             let is_in_hidden = outer.is_some_and(|outer| outer.access == Access::Hide);
             let verb = |allowed: bool| if allowed { "allow" } else { "deny" };
-            profile.line(&format!("({} file-write* {place})", verb(rule.access == Access::Write)));
+            profile.line(&format!("({} file-write* {place})", verb(rule.access.is_grant())));
             if rule.access == Access::Hide || is_in_hidden {
                 let (verb, sockets) = (verb(is_in_hidden), place.replace("literal", "subpath"));
                 profile.line(&format!("({verb} file-read* {place})"));
@@ -62,7 +62,7 @@ impl Profile {
                 pinned.extend(parents)
             }
             // Renaming a grant would let a symlink take its place.
-            pinned.extend((rule.access == Access::Write).then_some(rule.path.as_path()));
+            pinned.extend(rule.access.is_grant().then_some(rule.path.as_path()));
         }
         for (paths, rule) in
             [(passable, "allow file-read-metadata"), (pinned, "deny file-write-unlink")]

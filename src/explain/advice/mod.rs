@@ -19,8 +19,8 @@ use super::names::Naming;
 use crate::backend;
 use crate::launch::resolve_as;
 use crate::plan::{Plan, Rule};
+use crate::policy::Policy;
 use crate::policy::presets::Catalogue;
-use crate::policy::{Access, Policy};
 use crate::text::quote;
 
 /// Past this many grants, neighbours give way to a directory that holds them, where that is safe.
@@ -114,7 +114,7 @@ impl Adviser<'_> {
         let is_tools_own = !target.exists() && self.places.of(target) != Place::Shared;
         let fits = |(name, plan): &&(String, Plan)| {
             let is_new_grant = |rule: &Rule| {
-                rule.access() == Access::Write
+                rule.access().is_grant()
                     && rule.path().starts_with(target)
                     && !self.plan.judge(rule.path().to_owned(), None).is_writable()
             };

@@ -42,8 +42,64 @@ fn a_skipped_wildcard_or_variable_is_warned_of_and_never_recommended() {
         warns(f, "ib --hide-glob '*.{pem,key}'", "{a,b} is not expanded");
         warns(f, "ib --skip-missing --hide '{a,b}'", "{a,b} is not expanded");
         assert!(!f.rejects("ib --hide '**/.env'", "use --hide-glob").contains("--skip-missing"));
-        f.policy(r#"{"projects": {"$W/*": {"protect": ["conf"]}}}"#);
-        warns(f, "ib --policy $W/p.json", "matches no root");
+        for key in ["$W/*", "$W/{root,other}"] {
+            f.policy(&format!(r#"{{"projects": {{"{key}": {{"protect": ["conf"]}}}}}}"#));
+            warns(f, "ib --policy $W/p.json", "matches no root");
+        }
+    });
+}
+
+#[test]
+fn a_wildcard_that_is_to_be_created_is_warned_of() {
+    each_user(|f| {
+        let policy = |path: &str| {
+            f.policy(&format!(
+                r#"{{"hide": [{{"path": "{path}", "if_missing": "create_file"}}]}}"#
+            ));
+            "ib --policy $W/p.json"
+        };
+        for path in ["*.env", "*.env", "~/.ssh/id_*"] {
+            warns(f, policy(path), "so the rule is skipped; for a pattern");
+        }
+        assert!(!f.path("*.env").exists());
+        // Brackets are common in real names.
+        warns(f, policy("[id].js"), "so the rule guards no existing path");
+        is_quiet(f, policy("[id].js"));
+        is_quiet(f, &format!("mkdir 'a*'; {}", policy("a*/key")));
+        assert!(f.path("a*/key").exists());
+    });
+}
+
+#[test]
+fn a_placeholder_that_another_users_directory_prevents_is_warned_of_if_that_can_be_moved() {
+    as_root(&["full"], |f| {
+        f.ok("chown -R 1:1 $W; mkdir .vscode");
+        f.policy(
+            r#"{"protect": [{"path": "$R/.vscode/tasks.json", "if_missing": "create_file"}]}"#,
+        );
+        let launcher = "setpriv --reuid 1 --regid 1 --clear-groups inbounds --policy $W/p.json";
+        warns(f, &format!("{launcher} --root $R"), "could move $R/.vscode aside");
+        for flags in ["$R --protect .vscode", "$R/.vscode", "$O"] {
+            is_quiet(f, &format!("{launcher} --root {flags}"));
+        }
+        assert_eq!(f.ok(&format!("{launcher} --root $R -- op rename .vscode old")), "ok");
+    });
+}
+
+#[test]
+fn a_users_preset_closes_a_device_or_fifo_or_warns() {
+    each_mode(MODES, |f| {
+        let launcher = "ib --policy $W/p.json --preset mine";
+        f.ok("mkfifo $O/fifo");
+        for path in ["/dev/zero", "$O/fifo"] {
+            f.policy(&format!(r#"{{"presets": {{"mine": {{"protect": ["{path}"]}}}}}}"#));
+            assert_eq!(f.ok(&format!("op open {path}")), "ok");
+            if f.mode == "mounts" {
+                warns(f, launcher, "does not stop writes to a FIFO or device");
+            } else {
+                assert_eq!(f.ok(&format!("{launcher} -- op open {path} 2>&1")), "EACCES");
+            }
+        }
     });
 }
 
@@ -146,6 +202,10 @@ fn a_rule_on_a_link_to_dev_null_is_for_the_link() {
         }
         f.ok("ln -s /dev/null $O/history");
         assert_eq!(f.ok("ib --protect $O/history -- op open /dev/null"), "ok");
+        let in_memory =
+            "d=$(mktemp -d -p /dev/shm); trap 'rm -r $d' EXIT; ln -s /dev/null $d/history";
+        let launcher = "inbounds --root $d --hide history";
+        assert_eq!(f.ok(&format!("{in_memory}; {launcher} -- op open /dev/null")), "ok");
     });
 }
 
@@ -204,6 +264,12 @@ fn a_layer_that_reports_success_and_does_nothing_stops_the_launch() {
             &format!("{} ib --write /proc", stub(libc::SYS_landlock_restrict_self)),
             "refuses nothing",
         );
+        // The outer sandbox's refusals must not pass for the inner one's.
+        let nested = format!(
+            "ib -- {} inbounds --root $R/src --mode landlock",
+            stub(libc::SYS_landlock_restrict_self)
+        );
+        f.rejects(&nested, "refuses nothing");
         f.rejects(&format!("{} ib --seccomp", stub(libc::SYS_seccomp)), "only claims to load");
         f.rejects(
             "strace -o /dev/null -e inject=prctl:retval=0 inbounds --root $R --mode $MODE",

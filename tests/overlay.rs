@@ -155,6 +155,21 @@ fn the_agent_socket_and_the_jobserver_show_through() {
 }
 
 #[test]
+fn a_link_that_a_run_left_uncovers_no_socket() {
+    with_overlays(|f| {
+        let _listener = std::os::unix::net::UnixListener::bind(f.path("$O/dir/daemon")).unwrap();
+        let open = std::os::unix::fs::PermissionsExt::from_mode(0o777);
+        std::fs::set_permissions(f.path("$O/dir/daemon"), open).unwrap();
+        let launcher = "ib --overlay $O --skip-missing --protect later";
+        let connect = "op connect $O/dir/daemon";
+        for target in ["$O/dir", "$O/dir/daemon"] {
+            f.ok(&format!("rm -f later; {launcher} -- ln -s {target} later"));
+            assert_eq!(f.ok(&format!("{launcher} -- {connect}; {connect}")), "ECONNREFUSED\nok");
+        }
+    });
+}
+
+#[test]
 fn it_is_refused_where_it_cannot_work() {
     each_mode(&["landlock"], |f| {
         drop(f.rejects("ib --overlay $O", "mode landlock cannot mount an overlay"))

@@ -127,13 +127,25 @@ impl Model {
         let (dependent, firm): (Vec<_>, Vec<_>) = rest.into_iter().partition(|rule| {
             rule.kind == Protect && (rule.rank != Rank::Flag || is_steerable(rule))
         });
-        let applies = |rule: &Rule| match (rule.rank, winner(&firm, &rule.path)) {
+        let would_uncover = |rule: &Rule| is_steerable(rule) && !rule.path.is_file();
+        // What mode landlock cannot enforce makes nothing of a path.
+        let mut holding = firm.clone();
+        holding.retain(|rule| f.mode != "landlock" || matches!(rule.kind, Write | Protect));
+        let applies = |rule: &Rule| match (rule.rank, winner(&holding, &rule.path)) {
             (_, Some(Hide | Scratch)) => false,
+            (_, Some(Overlay)) if would_uncover(rule) => false,
             (_, Some(Write)) | (Rank::Preset, Some(Overlay)) | (Rank::Flag, _) => true,
             _ => false,
         };
         model.rules = dependent.into_iter().filter(applies).chain(firm.clone()).collect();
 
+        let mut protections = asked.iter().filter(|rule| rule.kind == Protect);
+        model.warns = protections.any(|rule| {
+            let is_overruled = |other: &Rule| other.path == rule.path && other.rank > rule.rank;
+            would_uncover(rule)
+                && winner(&model.rules, &rule.path) == Some(Overlay)
+                && !model.rules.iter().any(is_overruled)
+        });
         for grant in &steerable_grants {
             model.refuse_if(winner(&model.rules, &grant.path) != Some(Write), SYMLINK);
         }

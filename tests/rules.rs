@@ -252,6 +252,10 @@ fn the_agent_socket_and_the_jobserver_survive_scratch_space() {
             "agent\njobs\nok\nECONNREFUSED"
         );
         assert_eq!(f.ok(&format!("{with} ib --hide $O -- ls $O")), "");
+        let agent = "SSH_AUTH_SOCK=$O/dir/agent ib --scratch $O";
+        let connect = "-- op connect $O/dir/agent";
+        assert_eq!(f.ok(&format!("op bind $O/dir/agent; {agent} {connect}")), "ok\nECONNREFUSED");
+        assert_eq!(f.ok(&format!("{agent} --hide-glob \"$O/d*\" {connect}")), "ENOENT");
     });
 }
 

@@ -63,6 +63,8 @@ pub(super) enum Lookup {
     Found(Object),
     /// Nothing is there, and the rule may be left out.
     Absent,
+    /// Nothing is there, and nothing can be made there while this directory above it stays in place.
+    AbsentUntilMoved(PathBuf),
     /// Nothing is there, and the rule needs the launch to make it.
     ToCreate(Creation),
     /// Nothing is there. A placeholder is made if the command could otherwise make the path itself.

@@ -6,10 +6,12 @@ use super::candidate::{Candidate, Lookup, Scope};
 use super::decide::decide;
 use super::gather::{Gatherer, devices, git, mounts, projects, store, throwaway};
 use super::paths::within;
-use super::{Enforcer, Extras, Obstacle, Plan, Platform, Setting, Snapshots, Spec, State, outcome};
+use super::{
+    Enforcer, Extras, Kind, Obstacle, Plan, Platform, Setting, Snapshots, Spec, State, outcome,
+};
 use crate::compat;
 use crate::error::{Result, error};
-use crate::policy::{Computed, Isolation, Policy, Selection};
+use crate::policy::{Computed, Isolation, Origin, Policy, Selection};
 use crate::text::{Word, quote};
 
 /// Resolves `policy` for one enforcer, on a kernel with that Landlock ABI (0 for none). It reads
@@ -109,9 +111,13 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
 
 /// Whether it keeps the command from writing at an existing path, whatever the other rules say.
 fn is_firm_restriction(Candidate { claim, lookup, .. }: &Candidate) -> bool {
+    let Lookup::Found(object) = lookup else { return false };
+    // The protection in a user's preset applies wherever there would be writes, as on a device.
+    let is_users_preset =
+        matches!((&claim.origin, claim.scope), (Origin::Preset(_), Scope::Writable))
+            && object.kind != Kind::Symlink;
     !claim.access.is_writable()
-        && matches!(claim.scope, Scope::Everywhere | Scope::Visible)
-        && matches!(lookup, Lookup::Found(_))
+        && (matches!(claim.scope, Scope::Everywhere | Scope::Visible) || is_users_preset)
 }
 
 /// The isolations that will hold. The user's own is refused if it cannot, and a built-in preset's warns.

@@ -112,7 +112,8 @@ pub(super) fn restrict(
 /// Does not take the kernel's word for it: an emulated call can report success and do nothing.
 ///
 /// Nothing in `/proc` can be removed, so trying changes nothing. `/proc` answers `EPERM`, unless
-/// Landlock has answered `EACCES` before it. Where that shows nothing, a weaker check has to do.
+/// Landlock has answered `EACCES` before it. That can show nothing, or come from an outer sandbox,
+/// so the call must also refuse a bad argument.
 pub(super) fn confirm(spec: &Spec, proc: Option<&Proc>) -> Result<()> {
     let is_granted = spec.rules_above("/proc/self".as_ref()).any(|rule| rule.access.is_writable());
     let answer = proc.filter(|_| !is_granted).map(|proc| {
@@ -126,7 +127,7 @@ pub(super) fn confirm(spec: &Spec, proc: Option<&Proc>) -> Result<()> {
             _ => None,
         }
     });
-    if answer.flatten().unwrap_or_else(sys::landlock_checks_its_arguments) {
+    if answer.flatten() != Some(false) && sys::landlock_checks_its_arguments() {
         return Ok(());
     }
     Err(error!(

@@ -5,11 +5,13 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use super::candidate::{Candidate, Claim, Lookup, Scope};
+use super::candidate::{Candidate, Lookup, Scope};
 use super::paths::{order, same, within};
-use super::{Enforcer, Obstacle, Platform, Target};
+use super::{Enforcer, Kind, Obstacle, Platform, Target};
 use crate::policy::{Access, Need};
 use crate::text::quote;
+
+const NAME_THE_TARGET: &str = "if you mean that target, name it itself";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
@@ -38,10 +40,15 @@ pub(super) fn decide(
 ) -> Vec<(Candidate, Outcome)> {
     let writable_links = links_in_grants(&candidates);
     // An earlier run chose where such a link leads, so a protection through it must uncover nothing.
+    // A protection shows the host's own object, and so beneath an overlay its sockets and FIFOs.
     for candidate in candidates.iter_mut().filter(|c| c.claim.access == Access::Protect) {
-        let is_unconditional = matches!(candidate.claim.scope, Scope::Everywhere | Scope::Visible);
-        if is_unconditional && first_of(&writable_links, candidate).is_some() {
-            candidate.claim.scope = Scope::Writable;
+        let could_uncover =
+            matches!(candidate.claim.scope, Scope::Everywhere | Scope::Visible | Scope::Writable);
+        if could_uncover && first_of(&writable_links, candidate).is_some() {
+            candidate.claim.scope = match candidate.lookup {
+                Lookup::Found(object) if object.kind != Kind::File => Scope::Granted,
+                _ => Scope::Writable,
+            };
         }
     }
     candidates.sort_by(|a, b| order(&a.path, &b.path).then_with(|| strength(a).cmp(&strength(b))));
@@ -91,7 +98,7 @@ fn check_redirection(
                  made{rest}",
                 quote(link)
             );
-            Obstacle::new(cause, "if you mean that target, name it itself")
+            Obstacle::new(cause, NAME_THE_TARGET)
         };
         *outcome = match (candidate.claim.access, outcome.clone()) {
             _ if candidate.is_grant() && !is_granted_anyway(&candidate.path) => {
@@ -127,9 +134,12 @@ fn settle(candidates: &[Candidate], enforcer: Enforcer) -> Vec<Outcome> {
     let mut outcomes: Vec<Outcome> = Vec::with_capacity(candidates.len());
     // Outermost first.
     let mut above: Vec<&Candidate> = Vec::new();
+    // As `above`, with the user's patterns that hide what is out of sight already. Those need no
+    // rule, but keep a default from showing something beneath them.
+    let mut deciding: Vec<&Candidate> = Vec::new();
     for rivals in candidates.chunk_by(|a, b| same(&a.path, &b.path)) {
-        while above.last().is_some_and(|outer| !within(&rivals[0].path, &outer.path)) {
-            above.pop();
+        for stack in [&mut above, &mut deciding] {
+            while stack.pop_if(|outer| !within(&rivals[0].path, &outer.path)).is_some() {}
         }
         let around = above.last().map(|outer| outer.claim.access);
         let in_writable = above.iter().any(|outer| outer.claim.access.is_writable());
@@ -139,8 +149,8 @@ fn settle(candidates: &[Candidate], enforcer: Enforcer) -> Vec<Outcome> {
         let mut winner: Option<usize> = None;
         let mut overrules = false;
         for (index, rival) in rivals.iter().enumerate() {
-            let so_far = winner.map(|index| &rivals[index].claim);
-            let otherwise = so_far.or(above.last().map(|outer| &outer.claim));
+            let so_far = winner.map(|index| &rivals[index]);
+            let otherwise = so_far.or(deciding.last().copied());
             let outcome = try_to_hold(rival, otherwise, in_writable, enforcer);
             if matches!(outcome, Outcome::Enforced(_)) {
                 for (loser, lost) in rivals.iter().zip(&mut outcomes[start..]) {
@@ -150,7 +160,7 @@ fn settle(candidates: &[Candidate], enforcer: Enforcer) -> Vec<Outcome> {
                         *lost = Outcome::Redundant;
                     }
                 }
-                overrules |= so_far.is_some_and(|beaten| beaten.access != rival.claim.access);
+                overrules |= so_far.is_some_and(|beaten| beaten.claim.access != rival.claim.access);
                 winner = Some(index);
             }
             outcomes.push(outcome);
@@ -159,7 +169,16 @@ fn settle(candidates: &[Candidate], enforcer: Enforcer) -> Vec<Outcome> {
             Some(index) if changes_nothing(rivals[index].claim.access, around, overrules) => {
                 outcomes[start + index] = Outcome::Redundant;
             }
-            Some(index) => above.push(&rivals[index]),
+            Some(index) => {
+                above.push(&rivals[index]);
+                deciding.push(&rivals[index]);
+            }
+            None if around.is_some_and(Access::conceals) => {
+                deciding.extend(rivals.iter().find(|Candidate { claim, lookup, .. }| {
+                    claim.origin.is_users()
+                        && matches!((claim.access, lookup), (Access::Hide, Lookup::Found(_)))
+                }));
+            }
             None => {}
         }
     }
@@ -168,19 +187,31 @@ fn settle(candidates: &[Candidate], enforcer: Enforcer) -> Vec<Outcome> {
 
 /// The outcome of a candidate if no stronger one comes. `otherwise` would decide without it.
 fn try_to_hold(
-    Candidate { claim, lookup, .. }: &Candidate,
-    otherwise: Option<&Claim>,
+    candidate: &Candidate,
+    otherwise: Option<&Candidate>,
     in_writable: bool,
     enforcer: Enforcer,
 ) -> Outcome {
+    let Candidate { claim, lookup, .. } = candidate;
+    let access_otherwise = otherwise.map(|by| by.claim.access);
     let cannot_hold = |obstacle: Obstacle, refused: fn(Obstacle) -> Outcome| match claim.need {
         Need::Incidental => Outcome::Unenforced(obstacle),
         Need::Wanted => Outcome::UnenforcedWithWarning(obstacle),
         Need::Required | Need::RequiredUnlessEmpty => refused(obstacle),
     };
     let obstacle = enforcer.obstacle(claim.access, in_writable);
+    let open_stream = open_stream(candidate, in_writable, enforcer);
     let target = match lookup {
         Lookup::Absent => return Outcome::Skipped,
+        Lookup::AbsentUntilMoved(directory) => {
+            // A grant's own directory cannot be moved.
+            let can_move = otherwise
+                .is_some_and(|by| by.claim.access.is_grant() && !within(&by.path, directory));
+            return match can_move && (obstacle.is_none() || claim.origin.is_users()) {
+                true => Outcome::SkippedWithWarning(movable(directory)),
+                false => Outcome::Skipped,
+            };
+        }
         // A grant that is left out only allows less.
         Lookup::Failed(why) | Lookup::ClosedByAnother(why) if claim.access.is_grant() => {
             return Outcome::Unenforced(why.clone());
@@ -194,7 +225,7 @@ fn try_to_hold(
                 Need::Required | Need::RequiredUnlessEmpty => Outcome::Refused(why.clone()),
             };
         }
-        Lookup::CreateIfWritable(creation) => match (otherwise.map(|by| by.access), obstacle) {
+        Lookup::CreateIfWritable(creation) => match (access_otherwise, obstacle) {
             (Some(Access::Write), None) => {
                 return Outcome::Enforced(Target::ToCreate(creation.kind()));
             }
@@ -206,22 +237,52 @@ fn try_to_hold(
             }
             _ => return Outcome::Skipped,
         },
-        _ if !claim.scope.admits(otherwise) => return Outcome::Redundant,
+        _ if !claim.scope.admits(otherwise.map(|by| &by.claim)) => {
+            let loss = match access_otherwise {
+                None | Some(Access::Protect) => open_stream,
+                Some(Access::Overlay) => link_into_overlay(candidate),
+                Some(Access::Write | Access::Scratch | Access::Hide) => None,
+            };
+            return loss.map_or(Outcome::Redundant, Outcome::UnenforcedWithWarning);
+        }
         Lookup::Unsuitable(why) => return cannot_hold(why.clone(), Outcome::Refused),
         Lookup::Found(object) => Target::Existing(*object),
         Lookup::ToCreate(creation) => Target::ToCreate(creation.kind()),
     };
-    let stays_open = claim.access == Access::Protect
-        && claim.origin.is_users()
-        && target.kind().is_stream()
-        && enforcer.leaves_streams_open(in_writable);
-    let stream = || {
-        Obstacle::new("a read-only mount does not stop writes to a FIFO or device", "use --hide")
-    };
-    match obstacle.or_else(|| stays_open.then(stream)) {
+    match obstacle.or(open_stream) {
         Some(obstacle) => cannot_hold(obstacle, Outcome::Unenforceable),
         None => Outcome::Enforced(target),
     }
+}
+
+/// The obstacle to the user's protection of a FIFO or device, where the mode leaves that open.
+fn open_stream(
+    Candidate { claim, lookup, .. }: &Candidate,
+    in_writable: bool,
+    enforcer: Enforcer,
+) -> Option<Obstacle> {
+    let stays_open = claim.access == Access::Protect
+        && claim.origin.is_users()
+        && matches!(lookup, Lookup::Found(object) if object.kind.is_stream())
+        && enforcer.leaves_streams_open(in_writable);
+    let cause = "a read-only mount does not stop writes to a FIFO or device";
+    stays_open.then(|| Obstacle::new(cause, "use --hide"))
+}
+
+/// The obstacle to the user's protection that a symlink has kept from applying in an overlay.
+fn link_into_overlay(Candidate { claim, links, .. }: &Candidate) -> Option<Obstacle> {
+    let cause = "it lies in an overlay, and is reached through a symlink that a confined command \
+                 could have made";
+    (claim.origin.is_users() && !links.is_empty()).then(|| Obstacle::new(cause, NAME_THE_TARGET))
+}
+
+/// The obstacle to a placeholder in another user's directory, which the command could replace whole.
+fn movable(directory: &Path) -> Obstacle {
+    let cause = format!(
+        "it cannot be created in another user's directory, and the command could move {} aside",
+        quote(directory)
+    );
+    Obstacle::new(cause, "create it, or protect that directory")
 }
 
 /// Whether a rule says only what the rule `around` it does. Each needless mount would cause `EXDEV`.

@@ -234,6 +234,37 @@ fn a_link_in_a_writable_tree_cannot_redirect_a_rule_in_silence() {
 }
 
 #[test]
+fn beneath_an_overlay_a_protection_through_a_writable_link_shows_only_a_regular_file() {
+    for (kind, of_user, of_preset) in [
+        (Kind::File, "rule", "rule"),
+        (Kind::Directory, "unenforced, warns", "redundant"),
+        (Kind::Socket, "unenforced, warns", "redundant"),
+    ] {
+        let found = || Lookup::Found(Object { kind, id: (1, 1) });
+        let built_in = preset(Protect, "/o/a").only(Scope::Writable);
+        for (rule, outcome) in [(flag(Protect, "/o/a"), of_user), (built_in, of_preset)] {
+            let linked = (rule.finding(found()).through("/r/link"), outcome);
+            check(Layers::Full, &[(root(), "rule"), (flag(Overlay, "/o"), "rule"), linked]);
+        }
+    }
+}
+
+#[test]
+fn a_pattern_that_hides_in_scratch_space_keeps_a_default_from_showing_anything_there() {
+    let agent = |path: &str| preset(Protect, path).only(Scope::Private);
+    check(
+        Layers::Full,
+        &[
+            (flag(Scratch, "/t"), "rule"),
+            (flag(Hide, "/t/a").only(Scope::Visible), "redundant"),
+            (agent("/t/a/agent"), "redundant"),
+            (flag(Protect, "/t/a/named"), "rule"),
+            (agent("/t/b/agent"), "rule"),
+        ],
+    );
+}
+
+#[test]
 fn naming_a_links_target_too_ends_the_doubt_about_it() {
     for access in [Overlay, Scratch] {
         let linked = flag(access, "/r/src").through("/r/link");

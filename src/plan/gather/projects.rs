@@ -3,6 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use super::request::unexpanded;
 use super::{Found, Gatherer, unless_absent};
 use crate::error::{Result, describe, error};
 use crate::plan::candidate::{Claim, Scope};
@@ -33,7 +34,8 @@ pub(in crate::plan) fn matching<'a>(
                 Ok(Some(found)) if paths::same(&found.path, &host.root) => found.links,
                 Ok(Some(Found { object: Some(_), .. })) => continue,
                 Ok(_) => {
-                    if path.as_os_str().as_encoded_bytes().iter().any(|byte| b"*?[$".contains(byte))
+                    let bytes = path.as_os_str().as_encoded_bytes();
+                    if bytes.iter().any(|byte| b"*?[".contains(byte)) || unexpanded(&path).is_some()
                     {
                         host.warnings.push(format!(
                             "{} matches no root, as a key takes no wildcard and only a leading \

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::walk::has_no_way_back;
 use super::{Found, Gatherer, belongs_to_another, can_write, devices, is_absent, patterns};
+use crate::compat::SHARED_MEMORY;
 use crate::error::{Result, describe};
 use crate::plan::candidate::{Claim, Lookup, Scope, refusal};
 use crate::plan::{Creation, Kind, Object, Obstacle, Owner, paths};
@@ -94,6 +95,15 @@ impl Gatherer {
                 }),
             }
         };
+        // The directories that exist are surely meant as they are spelt.
+        let new_part: PathBuf = match object {
+            None => path.iter().skip(path.iter().count() - missing).collect(),
+            Some(_) => PathBuf::new(),
+        };
+        let misspelt = (origin.is_users() && !access.is_grant() && object.is_none())
+            .then(|| misspelling(spelled, access))
+            .flatten()
+            .filter(|_| missing == 0 || misspelling(&new_part, access).is_some());
         let lookup = match (object, if_missing) {
             (Some(object), IfMissing::Create)
                 if access.is_grant() && object.kind != Kind::Directory =>
@@ -102,27 +112,35 @@ impl Gatherer {
             }
             (Some(object), _) => Lookup::Found(object),
             (None, IfMissing::Error) => return Err(refuse(&absent(spelled, &path, &claim))),
-            // The command cannot make it either.
-            (None, IfMissing::Create | IfMissing::CreateFile(_))
-                if may_skip && path.ancestors().nth(missing).is_some_and(is_closed_for_good) =>
+            // A placeholder with a star in its name would pass for the rule from then on.
+            (None, _)
+                if misspelt.is_some()
+                    && new_part.as_os_str().as_encoded_bytes().contains(&b'*') =>
             {
                 Lookup::Absent
             }
+            (None, IfMissing::Create | IfMissing::CreateFile(_))
+                if may_skip && path.ancestors().nth(missing).is_some_and(is_closed_for_good) =>
+            {
+                let can_move = |place: &&Path| !place.parent().is_some_and(is_closed_for_good);
+                let movable = path.ancestors().skip(missing).find(can_move);
+                movable.map_or(Lookup::Absent, |place| Lookup::AbsentUntilMoved(place.to_owned()))
+            }
             (None, IfMissing::Create) => to_create(None),
             (None, IfMissing::CreateFile(text)) => to_create(Some(text)),
-            (None, IfMissing::Skip) => {
-                if let Some(advice) = misspelling(spelled, access).filter(|_| !access.is_grant()) {
-                    let why = format_args!(
-                        "nothing has that very name, so the rule is skipped; {advice}"
-                    );
-                    self.warnings.extend(origin.is_users().then(|| refuse(&why).to_string()));
-                }
-                Lookup::Absent
-            }
+            (None, IfMissing::Skip) => Lookup::Absent,
         };
+        if let Some(advice) = misspelt {
+            let effect = match lookup {
+                Lookup::CreateIfWritable(_) => "guards no existing path",
+                _ => "is skipped",
+            };
+            let why = format_args!("nothing has that very name, so the rule {effect}; {advice}");
+            self.warnings.push(refuse(&why).to_string());
+        }
         let lookup = match self
             .unsuitability(&claim, &path, object)
-            .filter(|_| !matches!(lookup, Lookup::Absent))
+            .filter(|_| !matches!(lookup, Lookup::Absent | Lookup::AbsentUntilMoved(_)))
         {
             Some(Obstacle { cause, remedy }) if access.is_grant() || origin.is_users() => {
                 return Err(refuse(&format_args!("{cause}; {remedy}")));
@@ -131,7 +149,8 @@ impl Gatherer {
             None => lookup,
         };
         // People link a history file to /dev/null. The rule is for that link, not for the device.
-        let leads_to_device = links.iter().any(|link| !link.path.starts_with("/dev"))
+        let is_systems = |link: &Path| link.starts_with("/dev") && !link.starts_with(SHARED_MEMORY);
+        let leads_to_device = links.iter().any(|link| !is_systems(&link.path))
             && devices::is_usable_by_default(&path);
         if leads_to_device && !access.is_writable() {
             self.protect_links(&links, &claim);

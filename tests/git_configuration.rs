@@ -170,6 +170,8 @@ fn strict_follows_the_users_own_configuration_into_the_checkout() {
         is_read_and_kept(f, STRICT, "conf/linked");
         f.ok("mv ~/.config $O/moved");
         f.refuses(&format!("XDG_CONFIG_HOME=$O/moved {STRICT}"), "conf", "op utime conf/linked");
+        let named = "GIT_CONFIG_GLOBAL=$O/moved/git/config";
+        f.refuses(&format!("{named} {STRICT}"), "conf", "op utime conf/linked");
 
         f.ok("git config --global core.hooksPath .git/mine; mkdir .git/mine");
         f.refuses(STRICT, ".git/mine", "op create .git/mine/new");

@@ -116,6 +116,77 @@ fn git_dir_may_name_a_file() {
         f.ok("git init -q --separate-git-dir $R/conf/git $O/tree");
         assert_eq!(f.ok("GIT_DIR=$O/tree/.git git rev-parse --git-dir"), f.expand("$R/conf/git"));
         guards(f, "GIT_DIR=$O/tree/.git ib", "conf/git/hooks");
+        f.refuses("GIT_DIR=$O/tree/.git ib --write $O", "$O", "op utime $O/tree/.git");
+        guards(f, "GIT_COMMON_DIR=conf/git ib", "conf/git/hooks");
+    });
+}
+
+#[test]
+fn a_submodule_of_the_repository_that_git_dir_names() {
+    in_repository(&["full"], |f| {
+        let with = "GIT_DIR=$O/git GIT_WORK_TREE=$R/src";
+        f.ok(&format!("mv .git $O/git; cd src; git clone -q $O/library lib; {with} git submodule -q add $O/library lib"));
+        guards(f, &format!("{with} ib"), "src/lib/.git/hooks");
+    });
+}
+
+#[test]
+fn a_linked_worktree_inside_the_root() {
+    in_repository(&["full"], |f| {
+        f.ok("git worktree add -q .trees/a; cd .trees/a; git clone -q $O/library lib; git submodule -q add $O/library lib");
+        // Newer versions of git can write this path as a relative one.
+        for path in ["$R", "../../.."] {
+            f.ok(&format!("echo {path}/.trees/a/.git >.git/worktrees/a/gitdir"));
+            guards(f, "ib", ".trees/a/lib/.git/hooks");
+            for file in [".trees/a/.git", ".git/worktrees/a/gitdir"] {
+                f.refuses("ib --preset git-strict", file, &format!("op append {file}"));
+            }
+        }
+    });
+}
+
+#[test]
+fn a_worktrees_own_hooks_path_leaves_nothing_in_the_way_of_its_removal() {
+    in_repository(&["full"], |f| {
+        f.ok("git worktree add -q linked; git config extensions.worktreeConfig true
+            git -C linked config --worktree core.hooksPath .husky/_");
+        assert_eq!(f.ok("ib -- git worktree remove linked 2>&1"), "");
+    });
+}
+
+#[test]
+fn a_worktrees_git_directory_that_is_granted_by_name() {
+    in_repository(&["full"], |f| {
+        let own = "$O/library/.git/worktrees/linked";
+        f.ok(&format!("git -C $O/library worktree add -q $W/linked; touch {own}/config.worktree"));
+        let launcher = format!("ib --preset git-strict --write {own}");
+        f.refuses(&launcher, own, &format!("op utime {own}/config.worktree"));
+    });
+}
+
+#[test]
+fn a_push_starts_a_relative_hooks_path_at_the_git_directory() {
+    in_repository(&["full"], |f| {
+        f.ok(
+            "git clone -q --bare . $O/bare; cd $O/bare; git config core.hooksPath mine; mkdir mine
+            printf '#!/bin/sh\\ntouch $O/ran\\n' >mine/pre-receive; chmod +x mine/pre-receive
+            git worktree add -q tree; git -C $R push -q $O/bare main:other; test -e $O/ran",
+        );
+        let launcher = "inbounds --root $O/bare/tree --preset git";
+        guards(f, launcher, "$O/bare/mine");
+        // The same path names source files in the work tree, although that lies in the repository.
+        assert_eq!(f.ok(&format!("{launcher} -- op mkdir $O/bare/tree/mine")), "ok");
+    });
+}
+
+#[test]
+fn a_submodules_hooks_path_may_lead_into_any_git_directory() {
+    in_repository(&["full"], |f| {
+        f.ok("git clone -q $O/library a; git clone -q --separate-git-dir conf/b $O/library b; mkdir .git/shared conf/b/mine
+            for s in a b; do git submodule -q add $O/library $s; done
+            git -C a config core.hooksPath $R/.git/shared; git -C b config core.hooksPath ../conf/b/mine");
+        guards(f, "ib", ".git/shared");
+        guards(f, "ib", "conf/b/mine");
     });
 }
 
@@ -144,6 +215,11 @@ fn the_enclosing_repository_is_warned_of_where_a_run_could_remove_the_roots_own(
         let launcher =
             "cd src; inbounds --root $PWD --preset git --skip-missing --write .git/hooks";
         f.ok(&format!("git init -q src; {launcher} -- rm -rf .git"));
+        f.sh(&format!("{launcher} -- true")).exits(0, "grants the enclosing repository");
+    });
+    in_repository(&["landlock"], |f| {
+        let launcher = "cd src; inbounds --root $PWD --mode landlock --preset git --skip-missing --write build";
+        f.ok(&format!("git init -q src; {launcher} -- sh -c 'rm -rf .git; ln -s ../.git build'"));
         f.sh(&format!("{launcher} -- true")).exits(0, "grants the enclosing repository");
     });
 }

@@ -113,7 +113,8 @@ fn choose_change(scene: &Scene, random: &mut Random, number: usize) -> Change {
             format!("rm -rf {path}; mv -T {aside} {path}"),
         )
     };
-    let copy_back = format!("p={place}; rm -f $p; cp -aT $W/saved${{p#$W}} $p");
+    let copy_back =
+        format!("p={place}; rm -f $p; cp -aT --remove-destination $W/saved${{p#$W}} $p");
     let (head, dot_git) = (format!("{place}/HEAD"), format!("{place}/.git"));
     let repository =
         |at: &str| format!("mkdir -p {at}/objects {at}/refs; echo ref: refs/heads/main >{at}/HEAD");

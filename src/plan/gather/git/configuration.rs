@@ -33,14 +33,16 @@ pub(super) struct HooksPath {
 
 impl Guard {
     /// The user's and the system's files count for every repository, and may link to a file in the
-    /// checkout or include one. Those of a home that the caller moved into the root are the command's.
+    /// checkout or include one. Those that the caller's variables move into the root are the command's.
     pub(super) fn read_shared_configuration(&mut self, host: &mut Gatherer) -> Configured {
         let mut files: Vec<PathBuf> = vec!["/etc/gitconfig".into()];
         for home in host.homes.outside_root() {
             files.extend([".gitconfig", ".config/git/config"].map(|name| home.join(name)));
         }
         let moved = env::var_os("XDG_CONFIG_HOME").map(|path| Path::new(&path).join("git/config"));
-        files.extend(moved.filter(|file| !within(file, &host.root)));
+        let named = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].into_iter().filter_map(env::var_os);
+        files
+            .extend(named.map(PathBuf::from).chain(moved).filter(|file| !within(file, &host.root)));
         files.retain(|file| file.is_absolute());
         files.iter().for_each(|file| host.add_if_present(file, &self.claim_that_warns()));
         self.read_with_includes(host, files, None)

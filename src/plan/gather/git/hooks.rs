@@ -2,27 +2,19 @@
 //! Each rule here applies only where something else has made the place writable.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
-use std::{fs, io};
+use std::io;
+use std::path::{Path, PathBuf};
 
+use super::LARGEST_FILE;
 use super::configuration::{Configured, HooksPath};
-use super::files::{for_each_setting, line};
-use super::{LARGEST_FILE, named_by_file};
-use crate::compat::TEMP_IN_GIT;
 use crate::plan::candidate::{Claim, Lookup, Scope};
-use crate::plan::gather::{
-    Found, Gatherer, Reach, can_write, read_small, unless_absent, while_trying,
-};
-use crate::plan::paths::{overlap, within};
+use crate::plan::gather::{Found, Gatherer, Reach, can_write, read_small, while_trying};
+use crate::plan::paths::within;
 use crate::plan::{Creation, Kind, Obstacle, Owner};
 use crate::policy::{Access, Computed, Need, Origin, Selection};
 
 /// How many directories, submodules, files and configured paths are examined in one launch.
 const MOST_STEPS: usize = 10_000;
-
-/// Large parts of a git directory, which hold no other git directory.
-const BULK: [&str; 8] = ["objects", "refs", "logs", "lfs", "annex", "rr-cache", "svn", "hooks"];
 
 pub(super) struct Guard {
     /// The protection of hooks, and of the files and links that lead git to them.
@@ -33,8 +25,20 @@ pub(super) struct Guard {
     /// The hooks that the user's and the system's configuration name. Only `git-strict` reads those.
     shared_hooks: Vec<HooksPath>,
     /// The git directories that have been protected.
-    done: BTreeSet<PathBuf>,
+    pub(super) done: BTreeSet<PathBuf>,
+    /// The work trees whose submodules are still to be found, each with the names that are known.
+    pub(super) trees: Vec<(PathBuf, Vec<PathBuf>)>,
     steps: usize,
+}
+
+pub(super) struct GitDirectory<'a> {
+    pub(super) path: &'a Path,
+    /// The outermost git directory around it, or itself.
+    pub(super) common: &'a Path,
+    /// The work trees that are known to use it.
+    pub(super) trees: Vec<PathBuf>,
+    /// It is a linked worktree's, and so lies in `worktrees`.
+    pub(super) is_linked: bool,
 }
 
 /// What may be done about a directory of hooks, besides protecting it as it is.
@@ -66,6 +70,7 @@ impl Guard {
                 .cloned(),
             shared_hooks: Vec::new(),
             done: BTreeSet::new(),
+            trees: Vec::new(),
             steps: 0,
         };
         if guard.protects_configuration {
@@ -80,7 +85,7 @@ impl Guard {
     }
 
     /// `claim`, but with a warning in place of a refusal.
-    fn claim_that_never_refuses(&self) -> Claim {
+    pub(super) fn claim_that_never_refuses(&self) -> Claim {
         if self.protects_configuration { self.claim_that_warns() } else { self.claim.clone() }
     }
 
@@ -101,173 +106,79 @@ impl Guard {
         host.or_fail(content, file, &self.claim_that_warns()).flatten().unwrap_or_default()
     }
 
-    /// Protects a work tree's repository, and those of its submodules, wherever they keep them.
-    pub(super) fn protect_checkout(&mut self, host: &mut Gatherer, tree: &Path, directory: &Path) {
-        let mut pending =
-            vec![(tree.to_owned(), self.protect_repository(host, Some(tree), directory))];
-        let mut seen: BTreeSet<PathBuf> = BTreeSet::new();
-        while let Some((tree, mut submodules)) = pending.pop() {
-            for_each_setting(&self.read(host, &tree.join(".gitmodules")), |setting| {
-                submodules
-                    .extend(setting.is("submodule", "path").then(|| setting.path()).flatten());
-            });
-            let is_plain =
-                |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_)));
-            for inner in submodules.into_iter().filter(is_plain).map(|path| tree.join(path)) {
-                if !seen.insert(inner.clone()) || !self.may_examine(host, &inner) {
-                    continue;
-                }
-                match host.find(&inner.join(".git"), &self.claim) {
-                    Some(Found { path, object: Some(object), links, .. })
-                        if object.kind == Kind::Directory =>
-                    {
-                        host.protect_links(&links, &self.claim);
-                        let submodules = self.protect_repository(host, Some(&inner), &path);
-                        pending.push((inner, submodules));
-                    }
-                    Some(Found { path, object: Some(_), .. }) => {
-                        let claim = self.claim_that_never_refuses();
-                        // The usual place has been searched already, if there was a need to.
-                        let elsewhere = named_by_file(host, &path, &inner, &claim)
-                            .filter(|named| !within(&named.common, &directory.join("modules")));
-                        let submodules = elsewhere
-                            .map(|named| self.protect_repository(host, None, &named.common));
-                        pending.push((inner, submodules.unwrap_or_default()));
-                    }
-                    _ => {}
-                }
-            }
-        }
-    }
-
-    /// Protects a git directory and those inside it, and gives the names of its submodules. `tree`
-    /// is a work tree that is known to use it.
-    pub(super) fn protect_repository(
+    /// Reads a git directory's configuration, and protects the hooks that it or `inherited` names.
+    pub(super) fn follow_configuration(
         &mut self,
         host: &mut Gatherer,
-        tree: Option<&Path>,
-        common: &Path,
-    ) -> Vec<PathBuf> {
-        if !self.done.insert(common.to_owned()) {
-            return Vec::new();
+        mut place: GitDirectory<'_>,
+        inherited: &[HooksPath],
+    ) -> Configured {
+        let configured = self.read_configuration(host, place.path, place.common);
+        place.trees.extend(configured.work_tree.iter().map(|tree| place.path.join(tree)));
+        place.trees.dedup();
+        for hooks in configured.hooks.iter().chain(inherited).chain(&self.shared_hooks) {
+            // A relative path starts at the work tree that git runs in, or else at the git directory.
+            for tree in &place.trees {
+                self.protect_hooks_path(host, &place, tree, hooks, true);
+            }
+            // A push starts it there in any case, but that is too rare to leave a placeholder for.
+            let is_bare = place.trees.is_empty() && !place.is_linked;
+            let is_needed = is_bare || (place.trees.is_empty() && hooks.path.is_absolute());
+            if is_needed || hooks.path.is_relative() {
+                self.protect_hooks_path(host, &place, place.path, hooks, is_needed);
+            }
         }
-        self.protect_own_hooks(host, common, tree.is_some());
-        // The main work tree holds the git directory, unless the repository is bare.
-        let main_tree = common.parent().filter(|_| common.ends_with(".git"));
-        let trees: Vec<&Path> = tree.into_iter().chain(main_tree).collect();
-        let submodules = self.follow_configuration(host, common, &trees, common);
-        // Even where they cannot be written, their configuration may include a file that can.
-        if self.protects_configuration || host.grants().any(|grant| overlap(&grant.path, common)) {
-            self.protect_inner_directories(host, common);
-        }
-        submodules
+        configured
     }
 
-    /// Protects the git directories of submodules and linked worktrees. A submodule's name can hold
-    /// slashes, so any directory here can be one or lead to one. An earlier run may have moved a
-    /// HEAD away or planted one, so the search goes on beneath what looks like one too.
-    fn protect_inner_directories(&mut self, host: &mut Gatherer, common: &Path) {
-        let mut pending = vec![common.join("modules"), common.join("worktrees")];
-        while let Some(directory) = pending.pop() {
-            let listed = unless_absent(list(&directory))
-                .map_err(|cause| while_trying("it cannot be searched for git's hooks", cause));
-            let Some(entries) = host.or_fail(listed, &directory, &self.claim).flatten() else {
-                continue;
-            };
-            if !self.may_examine(host, &directory) {
-                break;
-            }
-            let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
-            let has_file =
-                |wanted: &str| entries.iter().any(|(name, kind)| name == wanted && !kind.is_dir());
-            // A linked worktree uses the hooks of the git directory that holds it.
-            let is_worktree =
-                directory.parent().is_some_and(|parent| parent.ends_with("worktrees"))
-                    && (has_file("commondir") || has_file("gitdir"));
-            // A directory that is only a part of a submodule's name, as "hooks" can be, holds no file.
-            let has_hooks = has("hooks")
-                && (entries.iter().any(|(_, kind)| !kind.is_dir())
-                    || holds_hooks(&directory.join("hooks")));
-            let is_repository = has_hooks || (has_file("HEAD") && !is_worktree);
-            if is_repository {
-                self.protect_own_hooks(host, &directory, has_file("HEAD") && has("objects"));
-                self.done.insert(directory.clone());
-            }
-            if is_repository || is_worktree {
-                self.follow_configuration(host, &directory, &[], common);
-            }
-            let has_bulk = is_worktree || (is_repository && has("objects"));
-            let is_passed_over = |name: &OsString| {
-                let is_temp = name.as_encoded_bytes().starts_with(TEMP_IN_GIT.as_bytes());
-                let is_bulk = is_temp || BULK.iter().any(|part| name == part);
-                (has_bulk && is_bulk) || (has_hooks && name == "hooks")
-            };
-            let inner =
-                entries.iter().filter(|(name, kind)| kind.is_dir() && !is_passed_over(name));
-            pending.extend(inner.map(|(name, _)| directory.join(name)));
-        }
-    }
-
-    /// Protects the hooks that a git directory's configuration puts inside `common`, and gives the
-    /// names of its submodules. Hooks that it puts in a work tree are source files, and stay writable.
-    fn follow_configuration(
-        &mut self,
+    /// Protects what `core.hooksPath` names from `start`, if that lies in a git directory. Hooks in
+    /// a work tree are source files, and stay writable. Unless `is_needed`, only a directory that
+    /// exists gets a rule.
+    fn protect_hooks_path(
+        &self,
         host: &mut Gatherer,
-        directory: &Path,
-        trees: &[&Path],
-        common: &Path,
-    ) -> Vec<PathBuf> {
-        let Configured { mut hooks, work_tree, submodules } =
-            self.read_configuration(host, directory, common);
-        hooks.extend(self.shared_hooks.iter().cloned());
-        // A relative path starts at the work tree that git runs in, or else at the git directory.
-        let mut starts: Vec<PathBuf> = trees.iter().map(PathBuf::from).collect();
-        starts.extend(work_tree.map(|path| directory.join(path)));
-        starts.extend(starts.is_empty().then(|| directory.to_owned()));
-        let climbs = |hooks: &HooksPath| hooks.path.iter().any(|part| part == "..");
-        if hooks.iter().any(climbs) {
-            starts.extend(self.linked_trees(host, directory));
-        }
-        starts.dedup();
-        for (HooksPath { path, is_optional }, start) in
-            hooks.iter().flat_map(|hooks| starts.iter().map(move |start| (hooks, start)))
-        {
-            let reach = host.reach(&start.join(path), &self.claim_that_never_refuses());
-            let Some(Reach { found, is_dead_end }) =
-                reach.filter(|reach| within(&reach.found.path, common))
-            else {
-                continue;
-            };
-            if within(directory, &found.path) {
-                let why = Obstacle::new(
-                    "core.hooksPath names the whole git directory",
-                    "give the hooks a directory of their own",
-                );
-                let claim = self.claim_that_never_refuses();
-                host.push(found.path, claim, Lookup::Unsuitable(why), found.links);
-            } else {
-                let leeway =
-                    if *is_optional || is_dead_end { Leeway::None } else { Leeway::Create };
-                self.protect_hooks(host, found, leeway);
-            }
-        }
-        submodules
-    }
-
-    /// The linked worktrees that use a git directory, as its `gitdir` files name them.
-    fn linked_trees(&self, host: &mut Gatherer, directory: &Path) -> Vec<PathBuf> {
-        let holder = directory.join("worktrees");
-        let listed = host.or_fail(unless_absent(list(&holder)), &holder, &self.claim_that_warns());
-        let inner = listed.flatten().into_iter().flatten().map(|(name, _)| holder.join(name));
-        let tree_of = |own: PathBuf| {
-            let dot_git = own.join(line(&self.read(host, &own.join("gitdir")))?);
-            dot_git.parent().map(Path::to_owned)
+        place: &GitDirectory<'_>,
+        start: &Path,
+        hooks: &HooksPath,
+        is_needed: bool,
+    ) {
+        let claim = self.claim_that_never_refuses();
+        let Some(Reach { found, is_dead_end }) = host.reach(&start.join(&hooks.path), &claim)
+        else {
+            return;
         };
-        inner.chain([directory.to_owned()]).filter_map(tree_of).collect()
+        let is_directory = found.object.is_some_and(|object| object.kind == Kind::Directory);
+        // A linked worktree can lie inside a bare repository.
+        let mut holders = found
+            .path
+            .ancestors()
+            .take_while(|above| !place.trees.iter().any(|tree| tree == above));
+        let Some(holder) = holders.find(|above| self.done.contains(*above)) else { return };
+        let has_rule = found.path == holder.join("hooks") && found.links.is_empty();
+        let is_whole = found.path == holder || within(place.path, &found.path);
+        if has_rule || (!is_needed && (is_whole || !is_directory)) {
+            return;
+        }
+        if is_whole {
+            let why = Obstacle::new(
+                "core.hooksPath names the whole git directory",
+                "give the hooks a directory of their own",
+            );
+            host.push(found.path, claim, Lookup::Unsuitable(why), found.links);
+        } else {
+            let leeway =
+                if hooks.is_optional || is_dead_end { Leeway::None } else { Leeway::Create };
+            self.protect_hooks(host, found, leeway);
+        }
     }
 
     /// Protects `hooks` in a directory. `is_certain` says that this is surely a git directory.
-    fn protect_own_hooks(&self, host: &mut Gatherer, directory: &Path, is_certain: bool) {
+    pub(super) fn protect_own_hooks(
+        &self,
+        host: &mut Gatherer,
+        directory: &Path,
+        is_certain: bool,
+    ) {
         if let Some(Reach { found, .. }) = host.reach(&directory.join("hooks"), &self.claim) {
             let leeway = if is_certain { Leeway::CreateOrOverlay } else { Leeway::Create };
             self.protect_hooks(host, found, leeway);
@@ -309,18 +220,4 @@ impl Guard {
 pub(super) fn creation(path: &Path, content: Option<String>, need: Need) -> Creation {
     let mode = if content.is_some() { 0o644 } else { 0o755 };
     Creation { path: path.to_owned(), content, mode, owner: Owner::OfParent, need }
-}
-
-fn list(directory: &Path) -> io::Result<Vec<(OsString, fs::FileType)>> {
-    let describe = |entry: fs::DirEntry| Ok((entry.file_name(), entry.file_type()?));
-    fs::read_dir(directory)?.map(|entry| entry.and_then(describe)).collect()
-}
-
-/// Whether a directory holds files, and is not a submodule's git directory itself. The caller goes
-/// on to list one that cannot be read, and notes the failure then.
-fn holds_hooks(directory: &Path) -> bool {
-    list(directory).is_ok_and(|entries| {
-        entries.iter().any(|(_, kind)| !kind.is_dir())
-            && entries.iter().all(|(name, _)| name != "HEAD")
-    })
 }

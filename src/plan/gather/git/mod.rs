@@ -5,6 +5,7 @@
 mod configuration;
 pub(crate) mod files;
 mod hooks;
+mod search;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -62,7 +63,7 @@ pub(in crate::plan) fn gather(
         DotGit::Absent => enclosing(host, &claim).unwrap_or((root.clone(), DotGit::Absent)),
         found => (root.clone(), found),
     };
-    let in_environment = named_by_environment(host, &claim);
+    let in_environment = named_by_variable(host, "GIT_DIR", &claim);
 
     let mut facts = Facts::default();
     if let Some(origin) = selection.preset_with(Computed::GitDirectory) {
@@ -97,13 +98,17 @@ pub(in crate::plan) fn gather(
     }
 
     if let DotGit::Own(directory) | DotGit::Unconfirmed(directory) = dot_git {
-        guard.protect_checkout(host, &tree, &directory);
+        guard.protect_repository(host, Some(&tree), &directory);
         facts.directories.push(directory);
         facts.work_tree = Some(tree);
     }
     if let Some(directory) = in_environment {
-        guard.protect_repository(host, Some(&root), &directory);
+        let tree = find_variable(host, "GIT_WORK_TREE", &claim).map_or(root, |found| found.path);
+        guard.protect_repository(host, Some(&tree), &directory);
         facts.directories.push(directory);
+    }
+    if let Some(directory) = named_by_variable(host, "GIT_COMMON_DIR", &claim) {
+        guard.protect_repository(host, None, &directory);
     }
     // A bare repository can be the root, and any git directory can be granted by name.
     let named = host
@@ -113,26 +118,40 @@ pub(in crate::plan) fn gather(
         |grant| matches!(grant.lookup, Lookup::Found(object) if object.kind == Kind::Directory),
     );
     for directory in named.map(|grant| grant.path.clone()).collect::<Vec<PathBuf>>() {
-        if host.or_fail(is_git_directory(&directory), &directory.join("hooks"), &claim)
-            == Some(true)
-        {
-            guard.protect_repository(host, None, &directory);
+        for directory in holder_of_linked(&directory).into_iter().chain([&*directory]) {
+            let is_one =
+                host.or_fail(is_git_directory(directory), &directory.join("hooks"), &claim);
+            if is_one == Some(true) {
+                guard.protect_repository(host, None, directory);
+            }
         }
     }
+    guard.protect_submodules(host);
     Ok(facts)
 }
 
-/// The git directory with the hooks for `GIT_DIR`, which may also name a `.git` file.
-fn named_by_environment(host: &mut Gatherer, claim: &Claim) -> Option<PathBuf> {
-    let spelled = PathBuf::from(env::var_os("GIT_DIR").filter(|path| !path.is_empty())?);
-    // As git does, take a relative one from the working directory.
+/// What one of git's variables names. As for git, a relative path starts at the working directory.
+fn find_variable(host: &mut Gatherer, name: &str, claim: &Claim) -> Option<Found> {
+    let spelled = PathBuf::from(env::var_os(name).filter(|path| !path.is_empty())?);
     let absolute =
         host.or_fail(unless_absent(std::path::absolute(&spelled)), &spelled, claim)??;
-    let Found { path, object, .. } = host.find(&absolute, claim)?;
-    match object?.kind {
-        Kind::Directory => common_directory(host, &path, claim),
-        _ => Some(named_by_file(host, &path, absolute.parent()?, claim)?.common),
-    }
+    host.find(&absolute, claim)
+}
+
+/// The git directory with the hooks for a variable that names a git directory or a `.git` file. That
+/// file, and the symlinks on the way, are protected.
+fn named_by_variable(host: &mut Gatherer, name: &str, claim: &Claim) -> Option<PathBuf> {
+    let Found { path, object, links, .. } = find_variable(host, name, claim)?;
+    let object = object?;
+    let common = if object.kind == Kind::Directory {
+        common_directory(host, &path, claim)?
+    } else {
+        let named = named_by_file(host, &path, path.parent()?, claim)?;
+        host.push(path, claim.clone(), Lookup::Found(object), Vec::new());
+        named.common
+    };
+    host.protect_links(&links, claim);
+    Some(common)
 }
 
 /// Grants a git directory outside the root. `is_enclosing` says that the root has no `.git` itself.
@@ -148,7 +167,11 @@ fn grant(
     let lifts = |c: &Candidate| c.claim.access.is_grant() && within(&c.path, &dot_git);
     let can_keep_dot_git =
         enforcer.obstacle(Access::Protect, true).is_none() && !host.candidates.iter().any(lifts);
-    if is_enclosing && !can_keep_dot_git && !host.is_exposed(directory) {
+    // A grant through a symlink that a run could have made is not the user's word for it.
+    let is_named = host.grants().any(|grant| {
+        within(directory, &grant.path) && !grant.links.iter().any(|link| host.is_exposed(link))
+    });
+    if is_enclosing && !can_keep_dot_git && !is_named {
         let directory = quote(directory);
         host.warnings.push(format!(
             "the {origin} grants the enclosing repository, {directory}, and here an \
@@ -273,14 +296,18 @@ fn follow_file(host: &mut Gatherer, file: &Path, tree: &Path, claim: &Claim) -> 
 /// The git directory that holds the hooks for `own`, which is that or a linked worktree's in it.
 /// It comes from the path, since a confined run can rewrite `commondir`.
 fn common_directory(host: &mut Gatherer, own: &Path, claim: &Claim) -> Option<PathBuf> {
-    let holder = own.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent);
-    for directory in holder.into_iter().chain([own]) {
+    for directory in holder_of_linked(own).into_iter().chain([own]) {
         let is_one = || Ok(has_entry(directory, "HEAD")? || is_git_directory(directory)?);
         if host.or_fail(is_one(), &directory.join("hooks"), claim)? {
             return Some(directory.to_owned());
         }
     }
     None
+}
+
+/// The git directory that would hold `own`, if that lies where a linked worktree's does.
+fn holder_of_linked(own: &Path) -> Option<&Path> {
+    own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()
 }
 
 fn has_entry(directory: &Path, name: &str) -> io::Result<bool> {

@@ -1,0 +1,179 @@
+//! From a repository to the others that belong to it: those of its submodules and linked worktrees.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use super::configuration::HooksPath;
+use super::files::{for_each_setting, line};
+use super::hooks::{GitDirectory, Guard};
+use super::named_by_file;
+use crate::compat::TEMP_IN_GIT;
+use crate::plan::Kind;
+use crate::plan::gather::{Found, Gatherer, unless_absent, while_trying};
+use crate::plan::paths::overlap;
+
+/// Large parts of a git directory, which hold no other git directory.
+const BULK: [&str; 8] = ["objects", "refs", "logs", "lfs", "annex", "rr-cache", "svn", "hooks"];
+
+impl Guard {
+    /// Protects a git directory and those inside it. `tree` is a work tree that is known to use it,
+    /// and is left for `protect_submodules`.
+    pub(super) fn protect_repository(
+        &mut self,
+        host: &mut Gatherer,
+        tree: Option<&Path>,
+        common: &Path,
+    ) {
+        let mut submodules: Vec<PathBuf> = Vec::new();
+        if self.done.insert(common.to_owned()) {
+            self.protect_own_hooks(host, common, tree.is_some());
+            // The main work tree holds the git directory, unless the repository is bare.
+            let main_tree = common.parent().filter(|_| common.ends_with(".git"));
+            let trees = tree.into_iter().chain(main_tree).map(Path::to_owned).collect();
+            let place = GitDirectory { path: common, common, trees, is_linked: false };
+            let mut configured = self.follow_configuration(host, place, &[]);
+            submodules = configured.submodules;
+            // Only such a path can lead from a linked worktree into the git directory.
+            configured.hooks.retain(|hooks| hooks.path.iter().any(|part| part == ".."));
+            // Even where they cannot be written, their configuration may include a file that can.
+            if self.protects_configuration || host.grants().any(|by| overlap(&by.path, common)) {
+                self.protect_inner_directories(host, common, &configured.hooks);
+            }
+        }
+        self.trees.extend(tree.map(|tree| (tree.to_owned(), submodules)));
+    }
+
+    /// Protects the repositories of the submodules in every work tree that has come up, wherever
+    /// they keep them.
+    pub(super) fn protect_submodules(&mut self, host: &mut Gatherer) {
+        let mut seen: BTreeSet<PathBuf> = BTreeSet::new();
+        while let Some((tree, mut submodules)) = self.trees.pop() {
+            for_each_setting(&self.read(host, &tree.join(".gitmodules")), |setting| {
+                submodules
+                    .extend(setting.is("submodule", "path").then(|| setting.path()).flatten());
+            });
+            let is_plain =
+                |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_)));
+            for inner in submodules.into_iter().filter(is_plain).map(|path| tree.join(path)) {
+                if seen.insert(inner.clone()) && self.may_examine(host, &inner) {
+                    self.protect_submodule(host, inner);
+                }
+            }
+        }
+    }
+
+    fn protect_submodule(&mut self, host: &mut Gatherer, tree: PathBuf) {
+        let Some(Found { path, object: Some(object), links, .. }) =
+            host.find(&tree.join(".git"), &self.claim)
+        else {
+            return;
+        };
+        // One in the usual place has been searched already, if there was a need to.
+        let is_in_usual_place = |directory: &Path| {
+            let holders = directory.ancestors().filter(|holder| holder.ends_with("modules"));
+            holders.filter_map(Path::parent).any(|outer| self.done.contains(outer))
+        };
+        let directory = if object.kind == Kind::Directory {
+            host.protect_links(&links, &self.claim);
+            Some(path)
+        } else {
+            let named = named_by_file(host, &path, &tree, &self.claim_that_never_refuses());
+            named.map(|named| named.common).filter(|common| !is_in_usual_place(common))
+        };
+        match directory {
+            Some(directory) => self.protect_repository(host, Some(&tree), &directory),
+            None => self.trees.push((tree, Vec::new())),
+        }
+    }
+
+    /// Protects the git directories of submodules and linked worktrees. A submodule's name can hold
+    /// slashes, so any directory here can be one or lead to one. An earlier run may have moved a
+    /// HEAD away or planted one, so the search goes on beneath what looks like one too.
+    /// `inherited` are the hooks that linked worktrees get from the configuration of `common`.
+    fn protect_inner_directories(
+        &mut self,
+        host: &mut Gatherer,
+        common: &Path,
+        inherited: &[HooksPath],
+    ) {
+        let mut pending = vec![common.join("modules"), common.join("worktrees")];
+        while let Some(directory) = pending.pop() {
+            let listed = unless_absent(list(&directory))
+                .map_err(|cause| while_trying("it cannot be searched for git's hooks", cause));
+            let Some(entries) = host.or_fail(listed, &directory, &self.claim).flatten() else {
+                continue;
+            };
+            if !self.may_examine(host, &directory) {
+                break;
+            }
+            let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
+            let has_file =
+                |wanted: &str| entries.iter().any(|(name, kind)| name == wanted && !kind.is_dir());
+            // A linked worktree uses the hooks of the git directory that holds it.
+            let is_worktree =
+                directory.parent().is_some_and(|parent| parent.ends_with("worktrees"))
+                    && (has_file("commondir") || has_file("gitdir"));
+            // A directory that is only a part of a submodule's name, as "hooks" can be, holds no file.
+            let has_hooks = has("hooks")
+                && (entries.iter().any(|(_, kind)| !kind.is_dir())
+                    || holds_hooks(&directory.join("hooks")));
+            let is_repository = has_hooks || (has_file("HEAD") && !is_worktree);
+            if is_repository {
+                self.protect_own_hooks(host, &directory, has_file("HEAD") && has("objects"));
+                self.done.insert(directory.clone());
+            }
+            if is_repository || is_worktree {
+                let tree = is_worktree.then(|| self.follow_to_linked_tree(host, &directory));
+                let trees = tree.flatten().into_iter().collect();
+                let place =
+                    GitDirectory { path: &directory, common, trees, is_linked: is_worktree };
+                self.follow_configuration(host, place, if is_worktree { inherited } else { &[] });
+            }
+            let has_bulk = is_worktree || (is_repository && has("objects"));
+            let is_passed_over = |name: &OsString| {
+                let is_temp = name.as_encoded_bytes().starts_with(TEMP_IN_GIT.as_bytes());
+                let is_bulk = is_temp || BULK.iter().any(|part| name == part);
+                (has_bulk && is_bulk) || (has_hooks && name == "hooks")
+            };
+            let inner =
+                entries.iter().filter(|(name, kind)| kind.is_dir() && !is_passed_over(name));
+            pending.extend(inner.map(|(name, _)| directory.join(name)));
+        }
+    }
+
+    /// The work tree that a linked worktree's git directory names. If the command can write there,
+    /// it is left for `protect_submodules`, and `git-strict` protects the two files that tie them.
+    fn follow_to_linked_tree(&mut self, host: &mut Gatherer, own: &Path) -> Option<PathBuf> {
+        let (claim, back) = (self.claim_that_never_refuses(), own.join("gitdir"));
+        let mut dot_git = line(&self.read(host, &back))?;
+        // An absolute one is resolved already, and may lie on a file system that does not answer.
+        if dot_git.is_relative() {
+            dot_git = host.reach(&own.join(dot_git), &claim)?.found.path;
+        }
+        let tree = dot_git.parent().filter(|_| dot_git.ends_with(".git"))?;
+        if tree != host.root && host.is_exposed(tree) {
+            self.trees.push((tree.to_owned(), Vec::new()));
+            if self.protects_configuration {
+                host.add_if_present(&dot_git, &claim);
+                host.add_if_present(&back, &claim);
+            }
+        }
+        Some(tree.to_owned())
+    }
+}
+
+fn list(directory: &Path) -> io::Result<Vec<(OsString, fs::FileType)>> {
+    let describe = |entry: fs::DirEntry| Ok((entry.file_name(), entry.file_type()?));
+    fs::read_dir(directory)?.map(|entry| entry.and_then(describe)).collect()
+}
+
+/// Whether a directory holds files, and is not a submodule's git directory itself. The caller goes
+/// on to list one that cannot be read, and notes the failure then.
+fn holds_hooks(directory: &Path) -> bool {
+    list(directory).is_ok_and(|entries| {
+        entries.iter().any(|(_, kind)| !kind.is_dir())
+            && entries.iter().all(|(name, _)| name != "HEAD")
+    })
+}

@@ -38,6 +38,11 @@ fn a_skipped_wildcard_or_variable_is_warned_of_and_never_recommended() {
     each_user(|f| {
         warns(f, "ib --skip-missing --protect '*.env'", "use --protect-glob");
         warns(f, "ib --skip-missing --hide '${XDG}/.ssh'", "let the shell expand the variable");
+        warns(
+            f,
+            "mkdir '$X'; ib --skip-missing --hide '$X/.ssh'",
+            "let the shell expand the variable",
+        );
         warns(f, "ib --skip-missing --hide '~me/.ssh'", "write ~/");
         warns(f, "ib --hide-glob '*.{pem,key}'", "{a,b} is not expanded");
         warns(f, "ib --skip-missing --hide '{a,b}'", "{a,b} is not expanded");
@@ -58,7 +63,7 @@ fn a_wildcard_that_is_to_be_created_is_warned_of() {
             ));
             "ib --policy $W/p.json"
         };
-        for path in ["*.env", "*.env", "~/.ssh/id_*"] {
+        for path in ["*.env", "*.env", "?.env", "?.env", "~/.ssh/id_*"] {
             warns(f, policy(path), "so the rule is skipped; for a pattern");
         }
         assert!(!f.path("*.env").exists());
@@ -355,6 +360,13 @@ fn a_run_cannot_move_a_path_that_holds_dot_dot_in_silence() {
         }
         // A link that the path stays beneath is as good as its target.
         is_quiet(f, "ln -s $R $W/link; inbounds --mode $MODE --root $W/link/src/..");
+        // No run with these flags could have made this one.
+        is_quiet(f, "inbounds --mode $MODE --root $W/link --write $W/link/../outside");
+
+        let launcher = "ib --policy $O/dir/../../p.json";
+        f.policy(r#"{"write": ["$O"]}"#);
+        f.ok(&format!("{launcher} -- sh -c 'cd $O; rmdir dir; mkdir -p a/b/c; ln -s a/b/c dir; echo {{}} >a/p.json'"));
+        warns(f, launcher, "follows the symlink $O/dir");
     });
 }
 
@@ -367,6 +379,7 @@ fn a_run_cannot_make_a_path_that_holds_dot_dot_pass_for_absent() {
             "--skip-missing --protect scripts/../conf",
             "--skip-missing --protect link",
             "--protect-glob 'scripts/../c*'",
+            "--protect-glob scripts/../conf",
             "--policy $W/p.json",
         ] {
             f.refuses(&format!("mkdir scripts; ib {flags}"), "conf", "op append conf/app");

@@ -160,9 +160,16 @@ fn a_link_that_a_run_left_uncovers_no_socket() {
         let _listener = std::os::unix::net::UnixListener::bind(f.path("$O/dir/daemon")).unwrap();
         let open = std::os::unix::fs::PermissionsExt::from_mode(0o777);
         std::fs::set_permissions(f.path("$O/dir/daemon"), open).unwrap();
-        let launcher = "ib --overlay $O --skip-missing --protect later";
         let connect = "op connect $O/dir/daemon";
-        for target in ["$O/dir", "$O/dir/daemon"] {
+        // `throwaway` protects what the home directory's links lead to.
+        f.ok("ln -s $R/later ~/notes");
+        for (flags, target) in [
+            ("--skip-missing --protect later", "$O/dir"),
+            ("--skip-missing --protect later", "$O/dir/daemon"),
+            ("--protect-glob 'later/*'", "$O/dir"),
+            ("--preset throwaway", "$O/dir"),
+        ] {
+            let launcher = format!("ib --overlay $O {flags}");
             f.ok(&format!("rm -f later; {launcher} -- ln -s {target} later"));
             assert_eq!(f.ok(&format!("{launcher} -- {connect}; {connect}")), "ECONNREFUSED\nok");
         }

@@ -23,6 +23,8 @@ pub(super) struct Claim {
 pub(super) enum Scope {
     /// Where the command could change the host's files.
     Granted,
+    /// As `Granted`, for a wider claim whose path leads through a symlink that a run could have made.
+    GrantedBehindLink,
     /// Where an overlay would take the writes.
     Overlaid,
     /// Where a write would be lost, in an overlay or in scratch space.
@@ -45,7 +47,7 @@ impl Scope {
         let is_private = access.is_writable() && !access.is_grant();
         let user_conceals = access.conceals() && otherwise.is_some_and(|by| by.origin.is_users());
         match self {
-            Self::Granted => access.is_grant(),
+            Self::Granted | Self::GrantedBehindLink => access.is_grant(),
             Self::Overlaid => access == Access::Overlay,
             Self::Private => is_private,
             Self::PrivateUnlessUserConceals => is_private && !user_conceals,

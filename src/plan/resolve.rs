@@ -110,12 +110,13 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
 }
 
 /// Whether it keeps the command from writing at an existing path, whatever the other rules say.
-fn is_firm_restriction(Candidate { claim, lookup, .. }: &Candidate) -> bool {
+fn is_firm_restriction(Candidate { path, claim, lookup, .. }: &Candidate) -> bool {
     let Lookup::Found(object) = lookup else { return false };
     // The protection in a user's preset applies wherever there would be writes, as on a device.
     let is_users_preset =
         matches!((&claim.origin, claim.scope), (Origin::Preset(_), Scope::Writable))
-            && object.kind != Kind::Symlink;
+            && (object.kind.is_stream()
+                || (object.kind == Kind::Directory && path.starts_with("/dev")));
     !claim.access.is_writable()
         && (matches!(claim.scope, Scope::Everywhere | Scope::Visible) || is_users_preset)
 }

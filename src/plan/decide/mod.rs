@@ -5,7 +5,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use super::candidate::{Candidate, Lookup, Scope};
+use super::candidate::{Candidate, Claim, Lookup, Scope};
 use super::paths::{order, same, within};
 use super::{Enforcer, Kind, Obstacle, Platform, Target};
 use crate::policy::{Access, Need};
@@ -46,7 +46,7 @@ pub(super) fn decide(
             matches!(candidate.claim.scope, Scope::Everywhere | Scope::Visible | Scope::Writable);
         if could_uncover && first_of(&writable_links, candidate).is_some() {
             candidate.claim.scope = match candidate.lookup {
-                Lookup::Found(object) if object.kind != Kind::File => Scope::Granted,
+                Lookup::Found(object) if object.kind != Kind::File => Scope::GrantedBehindLink,
                 _ => Scope::Writable,
             };
         }
@@ -238,12 +238,15 @@ fn try_to_hold(
             _ => return Outcome::Skipped,
         },
         _ if !claim.scope.admits(otherwise.map(|by| &by.claim)) => {
-            let loss = match access_otherwise {
-                None | Some(Access::Protect) => open_stream,
-                Some(Access::Overlay) => link_into_overlay(candidate),
-                Some(Access::Write | Access::Scratch | Access::Hide) => None,
+            return match access_otherwise {
+                None | Some(Access::Protect) => {
+                    open_stream.map_or(Outcome::Redundant, Outcome::UnenforcedWithWarning)
+                }
+                Some(Access::Overlay) if claim.scope == Scope::GrantedBehindLink => {
+                    behind_link_in_overlay(claim)
+                }
+                Some(_) => Outcome::Redundant,
             };
-            return loss.map_or(Outcome::Redundant, Outcome::UnenforcedWithWarning);
         }
         Lookup::Unsuitable(why) => return cannot_hold(why.clone(), Outcome::Refused),
         Lookup::Found(object) => Target::Existing(*object),
@@ -269,11 +272,17 @@ fn open_stream(
     stays_open.then(|| Obstacle::new(cause, "use --hide"))
 }
 
-/// The obstacle to the user's protection that a symlink has kept from applying in an overlay.
-fn link_into_overlay(Candidate { claim, links, .. }: &Candidate) -> Option<Obstacle> {
+/// The outcome of a protection that a symlink keeps from applying in an overlay. The host's files
+/// are safe all the same, so only the user's own draws a warning.
+fn behind_link_in_overlay(claim: &Claim) -> Outcome {
     let cause = "it lies in an overlay, and is reached through a symlink that a confined command \
                  could have made";
-    (claim.origin.is_users() && !links.is_empty()).then(|| Obstacle::new(cause, NAME_THE_TARGET))
+    let why = Obstacle::new(cause, NAME_THE_TARGET);
+    if claim.origin.is_users() {
+        Outcome::UnenforcedWithWarning(why)
+    } else {
+        Outcome::Unenforced(why)
+    }
 }
 
 /// The obstacle to a placeholder in another user's directory, which the command could replace whole.

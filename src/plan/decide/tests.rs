@@ -237,8 +237,8 @@ fn a_link_in_a_writable_tree_cannot_redirect_a_rule_in_silence() {
 fn beneath_an_overlay_a_protection_through_a_writable_link_shows_only_a_regular_file() {
     for (kind, of_user, of_preset) in [
         (Kind::File, "rule", "rule"),
-        (Kind::Directory, "unenforced, warns", "redundant"),
-        (Kind::Socket, "unenforced, warns", "redundant"),
+        (Kind::Directory, "unenforced, warns", "unenforced"),
+        (Kind::Socket, "unenforced, warns", "unenforced"),
     ] {
         let found = || Lookup::Found(Object { kind, id: (1, 1) });
         let built_in = preset(Protect, "/o/a").only(Scope::Writable);

@@ -18,6 +18,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use self::home::Homes;
+use self::walk::Retraced;
 pub(crate) use self::walk::{Found, Resolver, is_absent, look, read_small, unless_absent, walk};
 use super::candidate::{Candidate, Claim, Lookup, Scope};
 use super::{Kind, Obstacle, Place, paths};
@@ -36,6 +37,8 @@ pub(super) struct Gatherer {
     pub(super) warnings: Vec<String>,
     /// How many paths the patterns have matched so far.
     matched: usize,
+    /// Links that a `..` follows, and that an earlier run may have made under other grants than these.
+    suspect_links: Vec<PathBuf>,
 }
 
 /// How far a path can be followed.
@@ -54,7 +57,7 @@ impl Gatherer {
             return Err(refuse("it must be an absolute path, such as \"$PWD\""));
         }
         let (mut resolver, mut warnings) = (Resolver::default(), Vec::new());
-        let Found { path, object, links, .. } =
+        let Found { path, object, links, retraced, .. } =
             resolver.find(root).map_err(|cause| refuse(&describe(&cause)))?;
         let object = match object {
             Some(object) if object.kind == Kind::Directory => object,
@@ -72,7 +75,9 @@ impl Gatherer {
             candidates: Vec::new(),
             warnings,
             matched: 0,
+            suspect_links: Vec::new(),
         };
+        host.suspect_retraced_links(retraced);
         host.push(path, claim, Lookup::Found(object), links);
         Ok(host)
     }
@@ -168,15 +173,23 @@ impl Gatherer {
         self.candidates.push(Candidate::new(path, claim, lookup));
     }
 
+    /// Notes the links that a grant's path steps back out of, if the grant would hold them but for
+    /// themselves. A run could have made those, although no grant holds them now.
+    fn suspect_retraced_links(&mut self, retraced: Vec<Retraced>) {
+        for Retraced { link, otherwise } in retraced {
+            let granted = self.resolver.find(&otherwise).map_or(otherwise, |found| found.path);
+            self.suspect_links.extend(paths::within(&link, &granted).then_some(link));
+        }
+    }
+
     /// A run can put a symlink in place of a directory that `..` leaves, and so send the path
-    /// elsewhere. Where that moves a grant, the link no longer lies in one, so any link counts.
-    /// Call it once every path has been looked up.
+    /// elsewhere. Call it once every path has been looked up.
     pub(super) fn warn_of_retraced_links(&mut self) {
         for (link, path) in std::mem::take(&mut self.resolver.retraced) {
-            if self.is_exposed(&link) || self.grants().any(|grant| grant.links.contains(&link)) {
+            if self.is_exposed(&link) || self.suspect_links.contains(&link) {
                 self.warnings.push(format!(
                     "{} may not lead where you mean, as `..` follows the symlink {}, which a \
-                     confined command could have made; name the path without `..`",
+                     confined command may have made; name the resolved path",
                     quote(&path),
                     quote(&link)
                 ));

@@ -103,10 +103,16 @@ pub(super) fn add(host: &mut Gatherer, text: &Path, claim: &Claim) -> Result<()>
 
     let mut matches: Vec<PathBuf> = Vec::new();
     let room = MOST_RULES - host.matched;
+    let mut base_links: Vec<Place> = Vec::new();
     if pattern.parts.is_empty() {
-        matches.push(base);
+        // The match itself may be a symlink, and is not followed here.
+        let directory = base.file_name().and(base.parent()).unwrap_or(&base);
+        if host.find(directory, &searching).is_some() {
+            matches.push(base);
+        }
     } else if let Some(Found { path, links, .. }) = host.find(&base, &searching) {
         host.protect_links(&links, claim);
+        base_links = links;
         let mut expected = Vec::new();
         pattern.expect(0, &mut expected);
         if expected.contains(&pattern.parts.len()) && !starts_at_root {
@@ -133,8 +139,12 @@ pub(super) fn add(host: &mut Gatherer, text: &Path, claim: &Claim) -> Result<()>
     }
     host.matched += matches.len();
 
+    let first = host.candidates.len();
     let is_matched =
         matches.iter().filter(|path| add_match(host, path, claim, &searching)).count() > 0;
+    for candidate in &mut host.candidates[first..] {
+        candidate.links.extend(base_links.iter().map(|link| link.path.clone()));
+    }
     if let Some(advice) = request::unexpanded(text).filter(|_| !is_matched) {
         host.warnings.push(refuse(&format!("it matches nothing; {advice}")).to_string());
     }

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::request::unexpanded;
+use super::request::{holds_any, unexpanded};
 use super::{Found, Gatherer, unless_absent};
 use crate::error::{Result, describe, error};
 use crate::plan::candidate::{Claim, Scope};
@@ -34,9 +34,7 @@ pub(in crate::plan) fn matching<'a>(
                 Ok(Some(found)) if paths::same(&found.path, &host.root) => found.links,
                 Ok(Some(Found { object: Some(_), .. })) => continue,
                 Ok(_) => {
-                    let bytes = path.as_os_str().as_encoded_bytes();
-                    if bytes.iter().any(|byte| b"*?[".contains(byte)) || unexpanded(&path).is_some()
-                    {
+                    if holds_any(&path, b"*?[") || unexpanded(&path).is_some() {
                         host.warnings.push(format!(
                             "{} matches no root, as a key takes no wildcard and only a leading \
                              ${{NAME}}; name each root",
@@ -132,6 +130,8 @@ pub(in crate::plan) fn guard_files(
         let found = host.resolver.find(&file.path).map_err(|cause| {
             error!(Policy, "cannot tell where the policy {name} lies: {}", describe(&cause))
         })?;
+        // A policy that was swapped so has lost the grant under which that was done.
+        host.suspect_links.extend(found.retraced.into_iter().map(|retraced| retraced.link));
         // A pipe, or the deleted file behind a here-document, has no place to be rewritten at.
         let place = found.object.map(|object| Place { path: found.path, object });
         if place.as_ref().is_some_and(|place| place.object != Object::of(&file.metadata)) {

@@ -51,7 +51,7 @@ impl Gatherer {
             IfMissing::Create | IfMissing::CreateFile(_) => !access.is_grant(),
             IfMissing::Error => false,
         };
-        let Found { path, object, links, missing, .. } = match self.resolver.find(&absolute) {
+        let Found { path, object, links, missing, retraced } = match self.resolver.find(&absolute) {
             Ok(found) => found,
             Err(cause) if !may_skip => {
                 return Err(refuse(&format_args!("{}; check the path", describe(&cause))));
@@ -72,6 +72,9 @@ impl Gatherer {
                 return Ok(());
             }
         };
+        if access.is_grant() {
+            self.suspect_retraced_links(retraced);
+        }
         if claim.need == Need::RequiredUnlessEmpty {
             let is_empty = || fs::read_dir(&path).is_ok_and(|mut all| all.next().is_none());
             claim.need =
@@ -95,15 +98,15 @@ impl Gatherer {
                 }),
             }
         };
-        // The directories that exist are surely meant as they are spelt.
-        let new_part: PathBuf = match object {
-            None => path.iter().skip(path.iter().count() - missing).collect(),
-            Some(_) => PathBuf::new(),
+        // Where the rest is to be created, the directories that exist are meant as they are spelt.
+        let doubtful: PathBuf = match (object, &if_missing) {
+            (None, IfMissing::Skip) => spelled.to_owned(),
+            (None, _) => path.iter().skip(path.iter().count() - missing).collect(),
+            (Some(_), _) => PathBuf::new(),
         };
-        let misspelt = (origin.is_users() && !access.is_grant() && object.is_none())
-            .then(|| misspelling(spelled, access))
-            .flatten()
-            .filter(|_| missing == 0 || misspelling(&new_part, access).is_some());
+        let misspelt = misspelling(&doubtful, access)
+            .and_then(|_| misspelling(spelled, access))
+            .filter(|_| origin.is_users() && !access.is_grant());
         let lookup = match (object, if_missing) {
             (Some(object), IfMissing::Create)
                 if access.is_grant() && object.kind != Kind::Directory =>
@@ -112,13 +115,8 @@ impl Gatherer {
             }
             (Some(object), _) => Lookup::Found(object),
             (None, IfMissing::Error) => return Err(refuse(&absent(spelled, &path, &claim))),
-            // A placeholder with a star in its name would pass for the rule from then on.
-            (None, _)
-                if misspelt.is_some()
-                    && new_part.as_os_str().as_encoded_bytes().contains(&b'*') =>
-            {
-                Lookup::Absent
-            }
+            // Such a placeholder would pass for the rule from then on. Brackets occur in real names.
+            (None, _) if misspelt.is_some() && holds_any(&doubtful, b"*?{") => Lookup::Absent,
             (None, IfMissing::Create | IfMissing::CreateFile(_))
                 if may_skip && path.ancestors().nth(missing).is_some_and(is_closed_for_good) =>
             {
@@ -206,6 +204,10 @@ fn is_closed_for_good(directory: &Path) -> bool {
     !can_write(directory) && belongs_to_another(directory)
 }
 
+pub(super) fn holds_any(path: &Path, characters: &[u8]) -> bool {
+    path.as_os_str().as_encoded_bytes().iter().any(|byte| characters.contains(byte))
+}
+
 /// What to write instead, if a path or pattern is spelt in a way that only a shell would expand.
 pub(super) fn unexpanded(path: &Path) -> Option<&'static str> {
     let bytes = path.as_os_str().as_encoded_bytes();
@@ -222,8 +224,7 @@ fn misspelling(path: &Path, access: Access) -> Option<&'static str> {
     if let Some(advice) = unexpanded(path) {
         return Some(advice);
     }
-    let bytes = path.as_os_str().as_encoded_bytes();
-    bytes.iter().any(|byte| b"*?[".contains(byte)).then_some(match access {
+    holds_any(path, b"*?[").then_some(match access {
         Access::Protect => "for a pattern, use --protect-glob or {\"glob\": PATTERN}",
         Access::Hide => "for a pattern, use --hide-glob or {\"glob\": PATTERN}",
         Access::Write | Access::Overlay | Access::Scratch => {

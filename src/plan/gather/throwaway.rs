@@ -46,9 +46,12 @@ pub(in crate::plan) fn gather(host: &mut Gatherer, origin: &Origin, repository: 
             continue;
         };
         // ~/bin often leads to where tools install programs. Any other link leads to a person's files.
+        // A further link that a run could have made must not show the host's sockets.
         if object.kind == Kind::Symlink
             && name != "bin"
-            && host.find(&path, &wanted).is_some_and(|target| !holds_home(&target.path))
+            && let Some(target) = host.find(&path, &wanted)
+            && !holds_home(&target.path)
+            && !target.links.iter().any(|link| link.path != path && host.is_exposed(&link.path))
         {
             host.add_if_present(&path, &required);
         }

@@ -33,8 +33,28 @@ pub(crate) struct Found {
     /// How many of the last components do not exist.
     pub(crate) missing: usize,
     pub(crate) links: Vec<Place>,
-    /// The links that a later `..` steps back out of. Each moves the result, wherever it lies.
-    pub(crate) retraced: Vec<PathBuf>,
+    pub(super) retraced: Vec<Retraced>,
+}
+
+/// A symlink that a later `..` steps back out of. It moves the result, wherever it lies.
+#[derive(Clone, Debug)]
+pub(super) struct Retraced {
+    pub(super) link: PathBuf,
+    /// Where the path would lead with a directory in the link's place.
+    pub(super) otherwise: PathBuf,
+}
+
+impl Retraced {
+    fn new(link: &Path, rest: &Path) -> Self {
+        let mut otherwise = link.to_owned();
+        for component in rest.components() {
+            match component {
+                Component::ParentDir => drop(otherwise.pop()),
+                _ => otherwise.push(component),
+            }
+        }
+        Self { link: link.to_owned(), otherwise }
+    }
 }
 
 /// A `..` follows this path, which is no directory. That does not count as absence: a run that
@@ -118,9 +138,9 @@ fn walk_on(
                         return Err(io::Error::other("too many levels of symbolic links"));
                     }
                     found.links.push(Place { path: found.path.clone(), object });
-                    found
-                        .retraced
-                        .extend(climbs_out(components.as_path()).then(|| found.path.clone()));
+                    if climbs_out(components.as_path()) {
+                        found.retraced.push(Retraced::new(&found.path, components.as_path()));
+                    }
                     found.path.pop();
                     rest = target.join(components.as_path()).into();
                     continue 'restart;
@@ -151,7 +171,7 @@ fn respell(mut found: Found) -> io::Result<Found> {
         for link in &mut found.links {
             link.path = on_disk(&link.path, 1)?;
         }
-        for link in &mut found.retraced {
+        for Retraced { link, .. } in &mut found.retraced {
             *link = on_disk(link, 1)?;
         }
     }
@@ -178,7 +198,7 @@ pub(crate) struct Resolver {
 impl Resolver {
     pub(crate) fn find(&mut self, path: &Path) -> io::Result<Found> {
         let found = self.walk(path)?;
-        for link in &found.retraced {
+        for Retraced { link, .. } in &found.retraced {
             self.retraced.entry(link.clone()).or_insert_with(|| path.to_owned());
         }
         Ok(found)
@@ -204,6 +224,9 @@ impl Resolver {
             Some((last, found)) if last == spelled.as_os_str() => found,
             slot => &mut slot.insert((spelled.into(), walk(spelled, true, &mut *look_once)?)).1,
         };
+        if !parent.retraced.is_empty() {
+            return walk(path, true, look_once);
+        }
         walk_on(parent.clone(), name.as_ref(), true, look_once)
     }
 

@@ -2,6 +2,8 @@
  * writes this file. A name that no longer exists is passed over, so a stale list costs only speed. */
 SECTIONS {
   .text.launch : ALIGN(0x10000) {
+    KEEP(*(SORT_NONE(.init)))
+    *(.iplt)
     *(.text._RNCNCNvNtNtNtCs*3std3sys3env4unix6setenv00B*)
     *(.text._RNCNvNtNtNtCs*3std3sys3env4unix6getenv0B*)
     *(.text._RNvCs*7___rustc12___rust_alloc)

@@ -174,6 +174,7 @@ fn a_push_starts_a_relative_hooks_path_at_the_git_directory() {
         );
         let launcher = "inbounds --root $O/bare/tree --preset git";
         guards(f, launcher, "$O/bare/mine");
+        guards(f, "GIT_DIR=$O/bare inbounds --root $O/bare", "$O/bare/mine");
         // The same path names source files in the work tree, although that lies in the repository.
         assert_eq!(f.ok(&format!("{launcher} -- op mkdir $O/bare/tree/mine")), "ok");
     });

@@ -148,12 +148,11 @@ impl Guard {
             return;
         };
         let is_directory = found.object.is_some_and(|object| object.kind == Kind::Directory);
-        // A linked worktree can lie inside a bare repository.
-        let mut holders = found
-            .path
-            .ancestors()
-            .take_while(|above| !place.trees.iter().any(|tree| tree == above));
-        let Some(holder) = holders.find(|above| self.done.contains(*above)) else { return };
+        // The nearest one counts, since a linked worktree can lie inside a bare repository.
+        let is_tree = |above: &Path| place.trees.iter().any(|tree| tree == above);
+        let nearest =
+            found.path.ancestors().find(|above| self.done.contains(*above) || is_tree(above));
+        let Some(holder) = nearest.filter(|above| self.done.contains(*above)) else { return };
         let has_rule = found.path == holder.join("hooks") && found.links.is_empty();
         let is_whole = found.path == holder || within(place.path, &found.path);
         if has_rule || (!is_needed && (is_whole || !is_directory)) {

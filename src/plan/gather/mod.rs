@@ -173,8 +173,8 @@ impl Gatherer {
         self.candidates.push(Candidate::new(path, claim, lookup));
     }
 
-    /// Notes the links that a grant's path steps back out of, if the grant would hold them but for
-    /// themselves. A run could have made those, although no grant holds them now.
+    /// Notes each link that a grant's path steps back out of, if a directory in the link's place
+    /// would lie inside the grant. A run could have made that link, and so moved the grant away.
     fn suspect_retraced_links(&mut self, retraced: Vec<Retraced>) {
         for Retraced { link, otherwise } in retraced {
             let granted = self.resolver.find(&otherwise).map_or(otherwise, |found| found.path);

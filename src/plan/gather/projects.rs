@@ -130,7 +130,8 @@ pub(in crate::plan) fn guard_files(
         let found = host.resolver.find(&file.path).map_err(|cause| {
             error!(Policy, "cannot tell where the policy {name} lies: {}", describe(&cause))
         })?;
-        // A policy that was swapped so has lost the grant under which that was done.
+        // A run could have planted such a link under a grant of the policy that the path led to
+        // before. That policy's grants are unknown here, so every such link is suspect.
         host.suspect_links.extend(found.retraced.into_iter().map(|retraced| retraced.link));
         // A pipe, or the deleted file behind a here-document, has no place to be rewritten at.
         let place = found.object.map(|object| Place { path: found.path, object });

@@ -94,6 +94,17 @@ fn hooks_that_cannot_be_protected_are_listed_and_under_strict_warned_of() {
 }
 
 #[test]
+fn strict_refuses_where_the_repositorys_own_hooks_path_cannot_be_looked_up() {
+    in_repository(|f| {
+        f.ok("ln -s loop .git/loop; git config core.hooksPath .git/loop");
+        f.rejects(STRICT, "too many levels of symbolic links");
+        f.sh("ib -- true").exits(0, "too many levels of symbolic links");
+        f.ok("git config --unset core.hooksPath; git config --global core.hooksPath .git/loop");
+        f.sh(&format!("{STRICT} -- true")).exits(0, "too many levels of symbolic links");
+    });
+}
+
+#[test]
 fn a_path_that_cannot_be_expanded_is_warned_of() {
     in_repository(|f| {
         for key in ["include.path", "core.hooksPath"] {

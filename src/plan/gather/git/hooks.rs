@@ -116,37 +116,39 @@ impl Guard {
         let configured = self.read_configuration(host, place.path, place.common);
         place.trees.extend(configured.work_tree.iter().map(|tree| place.path.join(tree)));
         place.trees.dedup();
-        for hooks in configured.hooks.iter().chain(inherited).chain(&self.shared_hooks) {
+        // `git-strict` refuses only for what the repository's own configuration names.
+        let lenient = self.claim_that_never_refuses();
+        let own = configured.hooks.iter().map(|hooks| (hooks, &self.claim));
+        let others = inherited.iter().chain(&self.shared_hooks).map(|hooks| (hooks, &lenient));
+        for (hooks, claim) in own.chain(others) {
+            let mut protect_from = |start: &Path, claim: &Claim, is_needed: bool| {
+                if let Some(reach) = host.reach(&start.join(&hooks.path), claim) {
+                    self.protect_hooks_path(host, &place, reach, hooks, is_needed);
+                }
+            };
             // A relative path starts at the work tree that git runs in, or else at the git directory.
-            for tree in &place.trees {
-                self.protect_hooks_path(host, &place, tree, hooks, true);
-            }
-            // A push starts it there in any case, but that is too rare to leave a placeholder for.
-            let is_bare = place.trees.is_empty() && !place.is_linked;
-            let is_needed = is_bare || (place.trees.is_empty() && hooks.path.is_absolute());
-            if is_needed || hooks.path.is_relative() {
-                self.protect_hooks_path(host, &place, place.path, hooks, is_needed);
+            place.trees.iter().for_each(|tree| protect_from(tree, claim, true));
+            if place.trees.is_empty() && (!place.is_linked || hooks.path.is_absolute()) {
+                protect_from(place.path, claim, true);
+            } else if hooks.path.is_relative() {
+                // A push starts it there in any case, but that is too rare to leave a placeholder for.
+                protect_from(place.path, &lenient, false);
             }
         }
         configured
     }
 
-    /// Protects what `core.hooksPath` names from `start`, if that lies in a git directory. Hooks in
+    /// Protects what `core.hooksPath` leads to, if that lies in a git directory. Hooks in
     /// a work tree are source files, and stay writable. Unless `is_needed`, only a directory that
     /// exists gets a rule.
     fn protect_hooks_path(
         &self,
         host: &mut Gatherer,
         place: &GitDirectory<'_>,
-        start: &Path,
+        Reach { found, is_dead_end }: Reach,
         hooks: &HooksPath,
         is_needed: bool,
     ) {
-        let claim = self.claim_that_never_refuses();
-        let Some(Reach { found, is_dead_end }) = host.reach(&start.join(&hooks.path), &claim)
-        else {
-            return;
-        };
         let is_directory = found.object.is_some_and(|object| object.kind == Kind::Directory);
         // The nearest one counts, since a linked worktree can lie inside a bare repository.
         let is_tree = |above: &Path| place.trees.iter().any(|tree| tree == above);
@@ -163,6 +165,7 @@ impl Guard {
                 "core.hooksPath names the whole git directory",
                 "give the hooks a directory of their own",
             );
+            let claim = self.claim_that_never_refuses();
             host.push(found.path, claim, Lookup::Unsuitable(why), found.links);
         } else {
             let leeway =

@@ -122,7 +122,6 @@ fn a_path_that_cannot_be_expanded_is_warned_of() {
     });
 }
 
-/// The directory service is a script of the test's own, mounted over getent.
 #[test]
 fn accounts_that_only_a_directory_service_knows() {
     if !have_programs(&["git"]) {
@@ -131,24 +130,20 @@ fn accounts_that_only_a_directory_service_knows() {
     as_root(&["full"], |f| {
         f.git_init();
         f.ok("git config include.path '~dev/app'; echo '[a]' >conf/app; chown -R 54321 $R");
-        let answering = |answer: &str| {
-            f.write("$W/getent", format!("#!/bin/sh\n{}\n", f.expand(answer)));
-            f.ok("chmod 755 $W/getent");
-            "unshare -m sh -c 'mount --bind $W/getent /usr/bin/getent && exec \"$@\"' - setpriv --reuid 54321 --regid 54321 --clear-groups"
-        };
-        let host =
-            answering("test \"$*\" = 'passwd dev' || exit 2; echo dev:x:7:7::$R/conf:/bin/sh");
+        let host = f.with_directory_service(
+            "test \"$*\" = 'passwd dev' || exit 2; echo dev:x:7:7::$R/conf:/bin/sh",
+        );
         f.refuses(&format!("{host} {STRICT}"), "conf/app", "op utime conf/app");
         assert_eq!(f.ok(&format!("{host} ib -- op utime conf/app")), "ok");
-        let host = answering("test \"$*\" = 'passwd dev' || exit 2; exit 1");
+        let host = f.with_directory_service("test \"$*\" = 'passwd dev' || exit 2; exit 1");
         f.sh(&format!("{host} {STRICT} -- true")).exits(0, "that account cannot be looked up");
 
         // The git that runs later may have the account's home, whatever HOME is now.
         f.ok("git config -f .git/config include.path '~/app'; chown 54321 .git/config");
-        let host = answering("echo dev:x:54321:54321::$O/dir:/bin/sh");
+        let host = f.with_directory_service("echo dev:x:54321:54321::$O/dir:/bin/sh");
         f.ok("ln -s $R/conf/app $O/dir/app");
         f.refuses(&format!("{host} {STRICT}"), "conf/app", "op utime conf/app");
-        let host = answering("exit 2");
+        let host = f.with_directory_service("exit 2");
         f.sh(&format!("{host} env -u HOME {STRICT} -- true"))
             .exits(0, "there is no home directory");
     });

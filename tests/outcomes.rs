@@ -214,17 +214,13 @@ fn a_rule_on_a_link_to_dev_null_is_for_the_link() {
     });
 }
 
-/// The directory service is a script of the test's own, mounted over getent.
 #[test]
 fn the_home_of_an_account_that_only_a_directory_service_knows_cannot_be_granted() {
     as_root(&["full"], |f| {
-        let answering = |answer: &str| {
-            f.write("$W/getent", format!("#!/bin/sh\n{}\n", f.expand(answer)));
-            f.ok("chmod 755 $W/getent; chown -R 54321 $R $O");
-            "unshare -m sh -c 'mount --bind $W/getent /usr/bin/getent && exec \"$@\"' - setpriv --reuid 54321 --regid 54321 --clear-groups"
-        };
-        let account =
-            answering("test \"$*\" = 'passwd 54321' && echo dev:x:54321:54321::$O/dir:/bin/sh");
+        f.ok("chown -R 54321 $R $O");
+        let account = f.with_directory_service(
+            "test \"$*\" = 'passwd 54321' && echo dev:x:54321:54321::$O/dir:/bin/sh",
+        );
         for home in ["", "env -u HOME", "op ignore 17"] {
             f.rejects(
                 &format!("{account} {home} inbounds --root $R --write $O"),
@@ -235,8 +231,8 @@ fn the_home_of_an_account_that_only_a_directory_service_knows_cannot_be_granted(
                 "the account's home directory",
             );
         }
-        is_quiet(f, &format!("{} ib --write $O", answering("exit 2")));
-        warns(f, &format!("{} ib --write $O", answering("exit 1")), "getent failed");
+        is_quiet(f, &format!("{} ib --write $O", f.with_directory_service("exit 2")));
+        warns(f, &format!("{} ib --write $O", f.with_directory_service("exit 1")), "getent failed");
     });
 }
 

@@ -137,14 +137,17 @@ fn an_absent_path_is_restricted_in_the_overlay_and_not_made_on_the_host() {
     });
 }
 
+/// A socket that any user may connect to.
+fn listen(f: &Fixture, name: &str) -> std::os::unix::net::UnixListener {
+    let listener = std::os::unix::net::UnixListener::bind(f.path(name)).unwrap();
+    let open = std::os::unix::fs::PermissionsExt::from_mode(0o777);
+    std::fs::set_permissions(f.path(name), open).map(|()| listener).unwrap()
+}
+
 #[test]
 fn the_agent_socket_and_the_jobserver_show_through() {
     with_overlays(|f| {
-        let _listeners = ["$O/agent", "$O/other"].map(|name| {
-            let listener = std::os::unix::net::UnixListener::bind(f.path(name)).unwrap();
-            let open = std::os::unix::fs::PermissionsExt::from_mode(0o777);
-            std::fs::set_permissions(f.path(name), open).map(|()| listener).unwrap()
-        });
+        let _listeners = ["$O/agent", "$O/other"].map(|name| listen(f, name));
         let with = "SSH_AUTH_SOCK=$O/agent MAKEFLAGS=--jobserver-auth=fifo:$O/jobs";
         let script = "op connect $O/agent; op connect $O/other; echo token >$O/jobs";
         assert_eq!(
@@ -157,9 +160,7 @@ fn the_agent_socket_and_the_jobserver_show_through() {
 #[test]
 fn a_link_that_a_run_left_uncovers_no_socket() {
     with_overlays(|f| {
-        let _listener = std::os::unix::net::UnixListener::bind(f.path("$O/dir/daemon")).unwrap();
-        let open = std::os::unix::fs::PermissionsExt::from_mode(0o777);
-        std::fs::set_permissions(f.path("$O/dir/daemon"), open).unwrap();
+        let _listener = listen(f, "$O/dir/daemon");
         let connect = "op connect $O/dir/daemon";
         // `throwaway` protects what the home directory's links lead to.
         f.ok("ln -s $R/later ~/notes");

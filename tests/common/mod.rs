@@ -252,6 +252,14 @@ impl Fixture {
         self.write("$W/p.json", self.expand(text));
     }
 
+    /// A prefix that runs a command as user 54321, whom only a directory service can know. That
+    /// service is the script `answer`, mounted over getent. It needs root.
+    pub fn with_directory_service(&self, answer: &str) -> &'static str {
+        self.write("$W/getent", format!("#!/bin/sh\n{}\n", self.expand(answer)));
+        self.ok("chmod 755 $W/getent");
+        "unshare -m sh -c 'mount --bind $W/getent /usr/bin/getent && exec \"$@\"' - setpriv --reuid 54321 --regid 54321 --clear-groups"
+    }
+
     /// The lines of `$W/events`.
     pub fn events(&self) -> Vec<Value> {
         self.read("$W/events").lines().map(|line| serde_json::from_str(line).unwrap()).collect()

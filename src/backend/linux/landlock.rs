@@ -116,18 +116,13 @@ pub(super) fn restrict(
 /// so the call must also refuse a bad argument.
 pub(super) fn confirm(spec: &Spec, proc: Option<&Proc>) -> Result<()> {
     let is_granted = spec.rules_above("/proc/self".as_ref()).any(|rule| rule.access.is_writable());
-    let answer = proc.filter(|_| !is_granted).map(|proc| {
+    let gets_past_landlock = proc.filter(|_| !is_granted).is_some_and(|proc| {
         let remove = |name: String| fs::unlinkat(proc, name, AtFlags::empty());
-        match remove(format!("self/fd/{}", proc.as_fd().as_raw_fd())) {
-            Err(Errno::ACCESS) => Some(true),
-            // An outer seccomp filter would give the same answer for a name that is not there.
-            Err(Errno::PERM) if remove("self/fd/none".to_owned()) == Err(Errno::NOENT) => {
-                Some(false)
-            }
-            _ => None,
-        }
+        // An outer seccomp filter would give the same answer for a name that is not there.
+        remove(format!("self/fd/{}", proc.as_fd().as_raw_fd())) == Err(Errno::PERM)
+            && remove("self/fd/none".to_owned()) == Err(Errno::NOENT)
     });
-    if answer.flatten() != Some(false) && sys::landlock_checks_its_arguments() {
+    if !gets_past_landlock && sys::landlock_checks_its_arguments() {
         return Ok(());
     }
     Err(error!(

@@ -88,8 +88,11 @@ impl Homes {
 
     /// As `all`, without one that the user moved into the root.
     pub(super) fn outside_root(&self) -> impl Iterator<Item = &Path> {
-        let homes = self.named.iter().chain(&self.account).filter(|home| !home.is_moved_inside);
-        homes.map(|home| home.spelled.as_path())
+        self.unmoved().map(|home| home.spelled.as_path())
+    }
+
+    fn unmoved(&self) -> impl Iterator<Item = &Home> {
+        self.named.iter().chain(&self.account).filter(|home| !home.is_moved_inside)
     }
 
     /// What granting a resolved path would open, if that is too much.
@@ -97,8 +100,7 @@ impl Homes {
         if path.parent().is_none() {
             return Some("the whole file system".to_owned());
         }
-        let mut homes = self.named.iter().chain(&self.account).filter(|home| !home.is_moved_inside);
-        let home = homes.find(|home| home.is_held_by(path, object))?;
+        let home = self.unmoved().find(|home| home.is_held_by(path, object))?;
         Some(format!("the home directory, {}", quote(&home.found.path)))
     }
 }

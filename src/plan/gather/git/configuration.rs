@@ -24,7 +24,6 @@ pub(super) struct Configured {
 }
 
 /// A value of `core.hooksPath`, expanded. It may still be relative.
-#[derive(Clone)]
 pub(super) struct HooksPath {
     pub(super) path: PathBuf,
     /// It began with `:(optional)`, so git uses other hooks for as long as it is absent.

@@ -1,6 +1,7 @@
 //! `inbounds::init()`, which needs a `main` of its own and so has no test harness.
 
 #[cfg(target_os = "linux")]
+#[path = "suite/common/mod.rs"]
 mod common;
 
 #[cfg(target_os = "linux")]

@@ -1,0 +1,257 @@
+//! With no flags, nothing outside the root changes. These need only `sh`, so that they also run on
+//! the other kernels in `tests/vm`.
+#![cfg(target_os = "linux")]
+
+use crate::common::*;
+
+/// Each has names of its own in the directory `D`, which `furnish` makes.
+const CHANGES: &[&str] = &[
+    "create D/new",
+    "openat2 D/new2",
+    "overwrite D/a",
+    "append D/b",
+    "truncate D/c",
+    "open-truncate D/d",
+    "open-3-truncate D/e",
+    "unlink D/f",
+    "mkdir D/new3",
+    "rmdir D/empty",
+    "symlink D/new4",
+    "mkfifo D/new5",
+    "bind D/new6",
+    "rename D/g D/new7",
+    "exchange D/h D/i",
+    "link D/j D/new8",
+    "at D create new9",
+    "thread create D/new10",
+];
+const METADATA: &[&str] = &["chmod D/k", "fchmod D/l", "chown D/m", "utime D/n", "xattr D/o"];
+
+fn furnish(f: &Fixture, directory: &str) {
+    f.ok(&format!("mkdir -p {directory}/empty; cd {directory}; for f in a b c d e f g h i j k l m n o; do echo $f$f >$f; done"));
+}
+
+/// The operations that the fixture's mode guards, aimed at `directory`.
+fn operations(f: &Fixture, directory: &str) -> Vec<String> {
+    furnish(f, directory);
+    let metadata = if f.mode == "landlock" { &[] } else { METADATA };
+    CHANGES.iter().chain(metadata).map(|op| format!("op {}", op.replace('D', directory))).collect()
+}
+
+#[test]
+fn every_change_outside_is_refused() {
+    each_mode(MODES, |f| operations(f, "$O").iter().for_each(|op| f.refuses("ib", "$O", op)));
+}
+
+#[test]
+fn every_change_outside_is_refused_to_a_grandchild() {
+    each_mode(MODES, |f| {
+        for op in operations(f, "$O") {
+            f.refuses("ib", "$O", &format!(r#"sh -c 'sh -c "{op}; true"; true'"#));
+        }
+    });
+}
+
+#[test]
+fn every_change_inside_works() {
+    each_mode(MODES, |f| {
+        for (directory, wrap) in
+            [("child", "OP"), ("grandchild", r#"sh -c 'sh -c "OP; true"; true'"#)]
+        {
+            for op in operations(f, directory) {
+                let before = snapshot(&f.path(directory));
+                let answer = f.ok(&format!("sleep 0.011; ib -- {}", wrap.replace("OP", &op)));
+                // Old Landlock cannot tell where a truncation by name lands, so none is allowed.
+                if f.mode == "landlock"
+                    && abi() < 3
+                    && (op.contains("truncate") || op.contains("openat2"))
+                {
+                    assert_eq!(answer, if op.contains("openat2") { "ENOSYS" } else { "EACCES" });
+                } else {
+                    assert_eq!(answer, "ok", "{op}");
+                    assert_ne!(snapshot(&f.path(directory)), before, "{op}");
+                }
+            }
+        }
+        assert_eq!(
+            f.ok("ib -- sh -c 'echo new >src/main; op rename src/main conf/main'; cat conf/main"),
+            "ok\nnew"
+        );
+    });
+}
+
+#[test]
+fn nothing_crosses_the_boundary() {
+    each_mode(MODES, |f| {
+        f.refuses("ib", "$O", "op link $O/file linked");
+        f.refuses("ib", "$O", "op exchange src/main $O/file");
+        f.refuses("ib", "$O", "op rename $O/file taken");
+        f.refuses("ib", "$O", "op rename src/main $O/given");
+        f.ok("ln -s $O out; mkdir $R-2");
+        f.refuses("ib", "$O", "op create out/new");
+        f.refuses("ib", "$R-2", "op create $R-2/new");
+        f.refuses("ib", "$HOME", "op create $HOME/.profile");
+        f.refuses("cd $O; ib", "$O", "sh -c 'cd $O; op create here'");
+        assert_eq!(f.ok("op tmpfile $O"), "ok");
+        assert!(f.ok("ib -- op tmpfile $O").starts_with('E'));
+    });
+}
+
+#[test]
+fn the_hosts_shared_memory_is_untouched() {
+    each_mode(MODES, |f| {
+        let directory = f.ok("mktemp -d /dev/shm/inbounds-test.XXXXXX");
+        f.refuses("ib", &directory, &format!("op create {directory}/new"));
+        std::fs::remove_dir_all(directory).unwrap();
+    });
+}
+
+#[test]
+fn an_outside_fifo_cannot_be_opened_for_writing() {
+    each_mode(&["full", "landlock"], |f| {
+        assert_eq!(f.ok("mkfifo $O/pipe; ib -- op open $O/pipe; op open $O/pipe"), "EACCES\nok");
+    });
+}
+
+#[test]
+fn a_protected_directory_refuses_every_change() {
+    each_mode(&["full", "mounts"], |f| {
+        operations(f, ".git/hooks").iter().for_each(|op| f.refuses("ib", ".git/hooks", op));
+        f.refuses("ib", ".git", "op rename .git/hooks .git/old");
+        f.ok("mv .git/old .git/hooks");
+        f.refuses("ib", ".git", "op rename .git old");
+    });
+}
+
+#[test]
+fn hidden_and_scratch_paths_keep_the_hosts_files() {
+    each_mode(&["full", "mounts"], |f| {
+        let flags = "ib --hide conf/app --hide $O --write $O/dir --scratch src";
+        let script = "cat conf/app; ls $O src; op create src/new; op create $O/dir/new; op create $O/new; op overwrite conf/app";
+        assert_eq!(
+            f.ok(&format!("{flags} -- sh -c '{script}'")),
+            f.expand("$O:\ndir\n\nsrc:\nok\nok\nEROFS\nEROFS")
+        );
+        assert_eq!(f.ok("cat conf/app; ls src; ls $O/dir"), "setting\nmain\nnew");
+    });
+}
+
+#[test]
+fn what_is_inherited_is_no_way_around() {
+    each_mode(&["full", "mounts"], |f| {
+        f.ok("echo hook >.git/hooks/pre-push");
+        f.refuses(
+            "cd .git/hooks; ib",
+            ".git/hooks",
+            "sh -c 'test -e pre-push || cd .git/hooks; op create a'",
+        );
+        f.refuses("ib", ".git/hooks", "op create /proc/self/fd/7/.git/hooks/b 7<$R");
+        f.refuses("ib", "$O", "op create /proc/self/fd/7/../outside/new 7<$R");
+        f.refuses("ib", ".git/hooks", "op append /proc/self/fd/0 <.git/hooks/pre-push");
+        f.refuses("ib", "$O", "op chmod /proc/self/fd/0 <$O/file");
+        f.refuses("ib --hide conf", "conf", "op append /proc/self/fd/0 <conf/app");
+        f.refuses("ib --scratch conf", "conf", "op utime /proc/self/fd/0 <conf/app");
+    });
+}
+
+#[test]
+fn root_cannot_undo_the_mounts() {
+    as_root(&["full", "mounts"], |f| {
+        let undo = "sh -c 'op unlock .git/hooks; op unlock /; op unmount .git/hooks; op create .git/hooks/x; op create $O/x'";
+        let answers = f.ok(&format!("ib -- {undo}"));
+        assert!(
+            answers.starts_with("EPERM\nEPERM\n") && answers.ends_with("EROFS\nEROFS"),
+            "{answers}"
+        );
+        assert!(!f.path(".git/hooks/x").exists() && !f.path("$O/x").exists());
+        // The control: the same call clears the flag of a mount that is not locked.
+        let unlocked = "mount --bind .git/hooks .git/hooks; mount -o remount,bind,ro .git/hooks; op create .git/hooks/x; op unlock .git/hooks; op create .git/hooks/x";
+        assert_eq!(f.ok(&format!("unshare -Urm sh -ec '{unlocked}'")), "EROFS\nok\nok");
+    });
+}
+
+#[test]
+fn root_reaches_no_sysctl() {
+    as_root(MODES, |f| {
+        // The host name is the test's own, and is only opened.
+        let sysctl = "op open /proc/sys/kernel/hostname";
+        assert_eq!(f.ok(&format!("op own-hostname {sysctl}")), "ok");
+        assert!(f.ok(&format!("op own-hostname ib -- {sysctl}")).starts_with('E'));
+    });
+}
+
+#[test]
+fn root_reaches_no_disk() {
+    as_root(MODES, |f| {
+        // No driver answers to the node.
+        assert_eq!(f.ok("mknod $O/disk b 60 200; op open $O/disk"), "ENXIO");
+        assert_eq!(
+            f.ok("ib -- op open $O/disk"),
+            if f.mode == "mounts" { "ENXIO" } else { "EACCES" }
+        );
+        f.sh("ib -- mknod disk b 60 200").exits(1, "not permitted");
+        assert!(!f.path("disk").exists());
+    });
+}
+
+#[test]
+fn root_keeps_another_users_checkout() {
+    as_root(MODES, |f| {
+        f.ok("rmdir .git/hooks; chown -R 1000:1000 $R; chmod -R go= $R; ib -- sh -ec 'echo y >src/main; touch new; chown 1234:1234 new'");
+        assert_eq!(f.ok("cat src/main; stat -c %u:%g new"), "y\n1234:1234");
+        // What we make there is the owner's to remove.
+        let made = if f.mode == "landlock" { ".inbounds-tmp" } else { ".git/hooks" };
+        assert_eq!(f.ok(&format!("stat -c %u {made}")), "1000");
+    });
+}
+
+#[test]
+fn no_new_privs_is_set() {
+    each_mode(MODES, |f| {
+        assert_eq!(f.ok("ib -- grep NoNewPrivs /proc/self/status"), "NoNewPrivs:\t1")
+    });
+}
+
+#[test]
+fn the_filter_and_the_watcher_leave_the_boundary_as_it_is() {
+    each_mode(MODES, |f| {
+        f.refuses("ib --seccomp", "$O", "op create $O/a");
+        f.refuses("ib --explain", "$O", "op create $O/b");
+        f.sh("ib --explain -- op rename $O/a $O/c").exits(0, "a (rename by op)");
+        // No container's filter refuses this call too. Its descriptor is -1, so it types nothing.
+        let typing = format!("op syscall {} {}", libc::SYS_ioctl, libc::TIOCSTI);
+        assert_ne!(f.ok(&format!("ib -- {typing}")), "EPERM");
+        assert_eq!(f.ok(&format!("ib --seccomp -- {typing}")), "EPERM");
+    });
+}
+
+#[test]
+fn what_this_kernel_lacks_is_refused() {
+    let f = Fixture::new(None, "auto");
+    if forbids_namespaces() {
+        f.refuses("ib", "$O", "op create $O/new");
+        f.sh("inbounds --check").exits(1, "");
+        f.ok("inbounds --check --mode landlock");
+        return;
+    }
+    if !have("namespaces", f.ok("op mount src") == "ok") {
+        return;
+    }
+    for (flags, needed, words) in [
+        ("--mode full", 1, "--mode mounts"),
+        ("--mode landlock", 1, "cannot use Landlock"),
+        ("--isolate signals", 6, "needs Landlock ABI 6"),
+        ("--isolate sockets", 9, "needs Landlock ABI 9"),
+    ] {
+        let launcher = format!("inbounds --root $R {flags}");
+        if abi() < needed {
+            f.rejects(&launcher, words);
+        } else {
+            assert_eq!(f.ok(&format!("{launcher} -- echo ran")), "ran");
+        }
+    }
+    f.refuses("ib", "$O", "op create $O/new");
+    f.sh("inbounds --check").exits(i32::from(abi() == 0), "");
+    f.ok("inbounds --check --mode mounts");
+    f.sh("inbounds --check --mode landlock").exits(i32::from(abi() == 0), "");
+}

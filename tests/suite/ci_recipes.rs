@@ -1,0 +1,284 @@
+//! The recipes in `packaging/ci`, run as their CI systems would run them.
+#![cfg(target_os = "linux")]
+
+use std::cell::Cell;
+use std::path::Path;
+
+use crate::common::*;
+
+const CI_MODES: &[&str] = &["full", "landlock"];
+
+/// A job as GitHub's runner lays it out: the workspace, the actions and a temporary directory side
+/// by side in the home directory, and new files for each step's outputs, summary and variables.
+struct Job<'a> {
+    f: &'a Fixture,
+    steps: Cell<u32>,
+}
+
+const WORKSPACE: &str = "$HOME/work/project/project";
+const RUNNER_TEMP: &str = "$HOME/work/_temp";
+const ACTION: &str = "$HOME/work/_actions/owner/inbounds/v1/packaging/ci";
+
+impl<'a> Job<'a> {
+    fn new(f: &'a Fixture) -> Self {
+        f.ok(&format!(
+            "mkdir -p {WORKSPACE}/sub {WORKSPACE}/.git/hooks {ACTION} {RUNNER_TEMP}/_runner_file_commands"
+        ));
+        f.write(&format!("{ACTION}/action.sh"), project_file("packaging/ci/action.sh"));
+        f.ok(&format!("chmod +x {ACTION}/action.sh; : >$W/added-to-path"));
+        Self { f, steps: Cell::new(0) }
+    }
+
+    /// The latest step's file of this kind.
+    fn file(&self, kind: &str) -> String {
+        format!("{RUNNER_TEMP}/_runner_file_commands/{kind}_{}", self.steps.get())
+    }
+
+    fn start_step(&self, command: &str) -> Ran {
+        self.steps.set(self.steps.get() + 1);
+        let files = [
+            ("GITHUB_OUTPUT", "set_output"),
+            ("GITHUB_STEP_SUMMARY", "step_summary"),
+            ("GITHUB_ENV", "set_env"),
+            ("GITHUB_PATH", "add_path"),
+            ("GITHUB_STATE", "save_state"),
+        ];
+        let files =
+            files.map(|(name, kind)| format!("export {name}={}; : >${name}", self.file(kind)));
+        let ran = self.f.sh(&format!(
+            "{}; export GITHUB_WORKSPACE={WORKSPACE} RUNNER_TEMP={RUNNER_TEMP}
+             while read -r directory; do PATH=$directory:$PATH; done <$W/added-to-path
+             cd {WORKSPACE}; {command}",
+            files.join("; ")
+        ));
+        self.f.ok(&format!("cat {} >>$W/added-to-path", self.file("add_path")));
+        ran
+    }
+
+    /// A step that uses the action. With an empty `run` it provides `inbounds-shell`.
+    fn action(&self, options: &str, run: &str) -> Ran {
+        self.f.write("$W/options", self.f.expand(options));
+        self.f.write("$W/run", run);
+        self.start_step(&format!(
+            r#"INPUT_ROOT=$GITHUB_WORKSPACE INPUT_MODE=$MODE INPUT_OPTIONS="$(cat $W/options)" \
+               INPUT_RUN="$(cat $W/run)" {ACTION}/action.sh"#
+        ))
+    }
+
+    /// A `run:` step. The runner saves the script, puts its path for `{0}` and expands nothing else.
+    fn run(&self, shell: &str, directory: &str, script: &str) -> Ran {
+        let path = format!("{RUNNER_TEMP}/script-{}", self.steps.get());
+        self.f.write(&path, script);
+        assert!(shell.contains("{0}") && !shell.contains(['$', '"', '\'']), "{shell}");
+        self.start_step(&format!("cd {directory}; {}", shell.replace("{0}", &path)))
+    }
+}
+
+/// The values of `shell:` in the recipe: the job's default, then one step's own.
+fn recipe_shells() -> [String; 2] {
+    let recipe = project_file("packaging/ci/github.yml");
+    let shells = recipe
+        .lines()
+        .filter_map(|line| line.trim_start_matches([' ', '-']).strip_prefix("shell: "));
+    shells.map(str::to_owned).collect::<Vec<_>>().try_into().unwrap()
+}
+
+const UNCONFINED: &str = "bash -e {0}";
+
+/// Reports what a step may, then tries each write that it may not and prints how that went.
+const STEP: &str = r#"
+    echo inside >"$GITHUB_WORKSPACE/made"
+    echo answer=42 >>"$GITHUB_OUTPUT"
+    echo done >"$GITHUB_STEP_SUMMARY"
+    for file in "$GITHUB_ENV" "$GITHUB_PATH" "$GITHUB_STATE" "$RUNNER_TEMP/new" "$O/new"; do
+        if echo /steered >>"$file"; then echo wrote; else echo refused; fi
+    done | xargs"#;
+
+#[track_caller]
+fn assert_step_was_confined(job: &Job, ran: Ran) {
+    let f = job.f;
+    assert_eq!(ran.exits(0, "").out, ["refused"; 5].join(" "));
+    assert_eq!(f.read(&format!("{WORKSPACE}/made")), "inside");
+    assert_eq!(f.read(&job.file("set_output")), "answer=42");
+    assert_eq!(f.read(&job.file("step_summary")), "done");
+    for kind in ["set_env", "add_path", "save_state"] {
+        assert_eq!(f.read(&job.file(kind)), "", "{kind}");
+    }
+    assert!(!f.path(&format!("{RUNNER_TEMP}/new")).exists() && !f.path("$O/new").exists());
+    f.ok(&format!("rm {WORKSPACE}/made"));
+}
+
+#[test]
+fn the_actions_step_reports_and_cannot_steer_later_steps() {
+    each_mode(CI_MODES, |f| {
+        let job = Job::new(f);
+        assert_step_was_confined(&job, job.action("", STEP));
+        assert_eq!(job.run(UNCONFINED, ".", STEP).exits(0, "").out, ["wrote"; 5].join(" "));
+    });
+}
+
+#[test]
+fn the_default_shell_confines_each_step_in_any_working_directory() {
+    each_mode(CI_MODES, |f| {
+        let (job, [shell, _]) = (Job::new(f), recipe_shells());
+        let early = job.run(&shell, ".", "echo started").exits(127, "inbounds-shell");
+        assert_eq!(early.out, "");
+        job.action("", "").exits(0, "");
+        for directory in [".", "sub", "$O"] {
+            assert_step_was_confined(&job, job.run(&shell, directory, STEP));
+        }
+        assert_eq!(job.run(UNCONFINED, ".", STEP).exits(0, "").out, ["wrote"; 5].join(" "));
+    });
+}
+
+#[test]
+fn a_step_fails_as_it_would_under_the_runners_bash() {
+    each_user(|f| {
+        let (job, [shell, _]) = (Job::new(f), recipe_shells());
+        job.action("", "").exits(0, "");
+        for (script, status) in [("exit 42", 42), ("false | true; echo went on", 1)] {
+            assert_eq!(job.run(&shell, ".", script).exits(status, "").out, "");
+            assert_eq!(job.action("", script).exits(status, "").out, "");
+        }
+    });
+}
+
+#[test]
+fn the_actions_options_reach_every_step_as_data_and_a_step_can_add_its_own() {
+    each_user(|f| {
+        let (job, [shell, isolated]) = (Job::new(f), recipe_shells());
+        let odd = "$O/it's $(touch ran) `a` \\ \"b\" *";
+        std::fs::rename(f.path("$O/dir"), f.path(odd)).unwrap();
+        job.action(&format!("--write {odd}\n--protect sub"), "").exits(0, "");
+        let script = r#"op create sub/new; cd "$O"/it*; op create new"#;
+        assert_eq!(job.run(&shell, ".", script).exits(0, "").out, "EROFS\nok");
+        assert!(f.path(odd).join("new").exists());
+        assert_eq!(
+            f.ok(&format!("ls {WORKSPACE} {WORKSPACE}/sub | grep -cx -e ran -e new || true")),
+            "0"
+        );
+
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let connect = format!("op loopback {}", server.local_addr().unwrap().port());
+        assert_eq!(job.run(&shell, ".", &connect).exits(0, "").out, "ok");
+        assert_eq!(job.run(&isolated, ".", &connect).exits(0, "").out, "ECONNREFUSED");
+
+        let ran = job.run("inbounds-shell --no-such-option {0}", ".", "echo started");
+        assert_eq!(ran.exits(125, "--no-such-option").out, "");
+    });
+}
+
+#[test]
+fn a_confined_step_cannot_change_the_shell_of_later_steps() {
+    each_mode(CI_MODES, |f| {
+        let (job, [shell, _]) = (Job::new(f), recipe_shells());
+        job.action("", "").exits(0, "");
+        let before = f.ok("cat $(cat $W/added-to-path)/inbounds-shell");
+        let script = r#"op append "$(command -v inbounds-shell)""#;
+        assert!(job.run(&shell, ".", script).exits(0, "").out.starts_with('E'));
+        assert_eq!(f.ok("cat $(cat $W/added-to-path)/inbounds-shell"), before);
+        assert_eq!(job.run(UNCONFINED, ".", script).exits(0, "").out, "ok");
+    });
+}
+
+#[test]
+fn the_steps_of_a_job_share_a_temporary_directory_outside_the_workspace() {
+    each_mode(CI_MODES, |f| {
+        let (job, [shell, _]) = (Job::new(f), recipe_shells());
+        let script = r#"echo kept >"$TMPDIR/file"; dirname "$TMPDIR""#;
+        assert_eq!(job.action("", script).exits(0, "").out, f.expand(RUNNER_TEMP));
+        job.action("", "").exits(0, "");
+        assert_eq!(job.run(&shell, ".", script).exits(0, "").out, f.expand(RUNNER_TEMP));
+        assert_eq!(job.run(&shell, ".", r#"cat "$TMPDIR/file""#).exits(0, "").out, "kept");
+        assert_eq!(
+            f.ok(&format!("cd {WORKSPACE}; find . | sort | xargs")),
+            ". ./.git ./.git/hooks ./sub"
+        );
+    });
+}
+
+#[test]
+fn the_preset_grants_nothing_away_from_a_runner() {
+    each_mode(MODES, |f| {
+        let rules =
+            |launcher: &str| f.json(&format!("{launcher} --dry-run --json"))["rules"].clone();
+        for variables in ["", "GITHUB_OUTPUT= GITHUB_STEP_SUMMARY=$O/absent"] {
+            let launcher = format!("{variables} ib --preset github-actions");
+            assert_eq!(rules(&launcher), rules("ib"));
+            assert_eq!(f.sh(&format!("{launcher} -- true")).exits(0, "").err, "");
+        }
+    });
+}
+
+/// Writes in the working directory and in `TMPDIR`, tries to write outside, and prints `TMPDIR`.
+const WORK: &str = r#"#!/bin/sh
+op create made; op create "$TMPDIR/made"; op create "$O/new"; op create "$O/dir/beside"; echo "$TMPDIR""#;
+
+/// Checks what `WORK` did, and gives its `TMPDIR`, which `mktemp` made in `$O/dir`.
+#[track_caller]
+fn assert_work_was_confined(f: &Fixture, output: &str) -> String {
+    let ["ok", "ok", outside, beside, temporary] = output.lines().collect::<Vec<_>>()[..] else {
+        panic!("{output}");
+    };
+    assert!(outside.starts_with('E') && beside.starts_with('E'), "{output}");
+    assert!(f.path("made").exists() && !f.path("$O/new").exists());
+    assert_eq!(Path::new(temporary).parent().unwrap(), f.path("$O/dir"));
+    assert_eq!(f.ok("op create $O/new; op create $O/dir/beside"), "ok\nok");
+    temporary.to_owned()
+}
+
+#[test]
+fn the_gitlab_job_is_confined_and_has_a_fresh_temporary_directory() {
+    each_mode(&["landlock"], |f| {
+        let recipe = project_file("packaging/ci/gitlab.yml");
+        let lines = recipe.split_once("\n  script:\n").unwrap().1.lines();
+        let script: Vec<_> = lines.filter_map(|line| line.strip_prefix("    - ")).collect();
+        f.write("$W/bin/make", WORK);
+        f.write("$W/job", script.join("\n"));
+        let output = f.ok(&format!(
+            "chmod +x $W/bin/make; TMPDIR=$O/dir CI_PROJECT_DIR=$R {} sh -e $W/job",
+            without::namespaces()
+        ));
+        assert_work_was_confined(f, &output);
+    });
+}
+
+#[test]
+fn the_wrapper_keeps_the_process_and_removes_its_temporary_directory() {
+    each_user(|f| {
+        f.write("wrapper.sh", project_file("packaging/ci/wrapper.sh"));
+        f.write("work", WORK);
+        let output = f.ok("TMPDIR=$O/dir sh wrapper.sh sh work");
+        let temporary = assert_work_was_confined(f, &output);
+        eventually(|| !Path::new(&temporary).exists());
+
+        // The directory outlasts the interval at which the wrapper looks for the script's end.
+        let script = r#"echo $$; sleep 1.5; op create "$TMPDIR/late"; kill $$"#;
+        let output = f.ok(&format!(
+            "TMPDIR=$O/dir sh wrapper.sh sh -c '{script}' >log & echo $!; wait $! || echo $?"
+        ));
+        let (process, status) = output.split_once('\n').unwrap();
+        assert_eq!((f.read("log"), status), (format!("{process}\nok"), "143"));
+        eventually(|| f.ok("ls $O/dir") == "beside");
+    });
+}
+
+/// The script's own steps, with a stand-in for macOS's `getconf`. `macos.rs` has the rest.
+#[test]
+fn the_macos_recipe_grants_two_private_directories_and_steers_mktemp() {
+    each_user(|f| {
+        f.write("$W/macos.sh", project_file("packaging/ci/macos.sh"));
+        f.write("$W/bin/getconf", "#!/bin/sh\necho $O/$1/\n");
+        f.ok("chmod +x $W/bin/getconf; mkdir $O/DARWIN_USER_TEMP_DIR $O/DARWIN_USER_CACHE_DIR");
+        let script = r#"
+            for shared in $O/DARWIN_*; do op create $shared/$DIRHELPER_USER_DIR_SUFFIX/new; op create $shared/new; done
+            op create $xcrun_db; op mkdir $CLANG_MODULE_CACHE_PATH
+            for made in $(mktemp; mktemp -d; mktemp -t a.XXX; mktemp -dt b.XXX); do test ${made%/*} = $TMPDIR; done
+            dirname $(mktemp c.XXX) $(mktemp -d $R/src/d.XXX)"#;
+        assert_eq!(
+            f.ok(&format!("sh $W/macos.sh --root $R -- sh -ec '{script}'")),
+            f.expand("ok\nEROFS\nok\nEROFS\nok\nok\n.\n$R/src")
+        );
+        assert_eq!(f.ok("for shared in $O/DARWIN_*; do op create $shared/new; done"), "ok\nok");
+    });
+}

@@ -1,0 +1,87 @@
+//! Arguments, messages and exit statuses.
+#![cfg(target_os = "linux")]
+
+use crate::common::*;
+
+#[test]
+fn a_launch_prints_nothing_and_passes_the_status_on() {
+    each_mode(MODES, |f| {
+        let ran = f.sh("ib -- sh -c 'exit 42'").exits(42, "");
+        assert_eq!((ran.out.as_str(), ran.err.as_str()), ("", ""));
+    });
+}
+
+#[test]
+fn the_command_is_found_as_execvp_finds_it() {
+    each_user(|f| {
+        f.sh("ib -- no-such-program").exits(127, "cannot run no-such-program");
+        f.sh("ib -- ''").exits(127, "cannot run ''");
+        f.sh("ib -- src/main").exits(126, "cannot run src/main: Permission denied");
+        assert_eq!(
+            f.ok("echo 'echo no shebang' >help; chmod +x help; PATH=$PATH:. ib -- help"),
+            "no shebang"
+        );
+    });
+}
+
+#[test]
+fn usage_errors_name_their_cause() {
+    each_user(|f| {
+        for (flags, words) in [
+            ("--wirte x", "unknown option --wirte; the nearest is --write"),
+            ("--write", "--write needs a value"),
+            ("--seccomp=yes", "takes no value"),
+            ("help", "put -- before the command"),
+            ("--root $O", "--root"),
+            ("--isolate disk", "network, sockets or signals"),
+            ("--status-fd x", "number"),
+            ("--status-fd 9", "--status-fd 9 is not open"),
+            ("--status-fd 1", "--status-fd 3 with 3>&1"),
+            ("--seccomp-fd 9", "--seccomp-fd 9 is not open"),
+            ("--json", "--json is for"),
+            ("--dry-run --query x", "only one of"),
+            ("--check", "run no command"),
+        ] {
+            f.rejects(&format!("ib {flags}"), words);
+        }
+        f.sh("ib --").exits(125, "the command is missing");
+        f.sh("inbounds").exits(125, "the command is missing");
+        f.sh("ib --check").exits(125, "--check does not take --root");
+    });
+}
+
+#[test]
+fn help_and_version_go_to_standard_output() {
+    each_user(|f| {
+        assert!(f.ok("inbounds --help").starts_with("Usage: inbounds --root DIR"));
+        assert_eq!(f.ok("inbounds --version"), format!("inbounds {}", env!("CARGO_PKG_VERSION")));
+        f.sh("inbounds --version >/dev/full").exits(125, "cannot write to standard output");
+    });
+}
+
+#[test]
+fn paths_and_arguments_are_bytes() {
+    each_user(|f| {
+        let odd = r#"D="$W/$(printf 'a b\n"\377=\033[2J')"; mkdir -p "$D/--help";"#;
+        assert_eq!(f.ok(&format!(r#"{odd} inbounds --root="$D" --protect --help -- sh -c 'op create "$0/f"; op create "$0/--help/f"' "$D""#)), "ok\nEROFS");
+        assert_eq!(
+            f.ok(r#"ib -- printf '%s|' "$(printf '\377')" '' -- --help | od -An -c | tr -d ' '"#),
+            "377||--|--help|"
+        );
+        let message = f.rejects(
+            &format!(r#"{odd} ib --protect "$D/absent""#),
+            r#"a b\012"\377=\033[2J/absent'"#,
+        );
+        assert!(!message.contains(char::is_control));
+        let plan = f.json(&format!(r#"{odd} inbounds --root "$D" --dry-run --json"#));
+        assert!(plan["root_bytes"].as_array().unwrap().contains(&255.into()));
+    });
+}
+
+#[test]
+fn a_closed_pipe_on_standard_error_does_not_change_the_status() {
+    each_user(|f| {
+        let (_, writer) = std::io::pipe().unwrap();
+        assert_eq!(f.command("inbounds").stderr(writer).status().unwrap().code(), Some(125));
+    });
+}

@@ -1,0 +1,284 @@
+//! The manual, the README and the layout say what is so.
+#![cfg(target_os = "linux")]
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::common::*;
+use serde_json::Value;
+
+fn words(text: &str) -> BTreeSet<&str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).collect()
+}
+
+fn inbounds(arguments: &[&str]) -> String {
+    String::from_utf8(Command::new(&tools()[0]).args(arguments).output().unwrap().stdout).unwrap()
+}
+
+#[test]
+fn help_the_parser_and_the_manual_name_the_same_flags() {
+    let help = inbounds(&["--help"]);
+    let flags: BTreeSet<_> = words(&help)
+        .into_iter()
+        .filter_map(|word| word.strip_prefix("--"))
+        .filter(|flag| !flag.is_empty())
+        .collect();
+    let manual = project_file("man/inbounds.1");
+    let options = manual.split_once(".Sh OPTIONS").unwrap().1.split_once("\n.Sh ").unwrap().0;
+    let items = options.lines().filter(|line| line.starts_with(".It Fl")).flat_map(words);
+    assert_eq!(items.filter_map(|word| word.strip_prefix('-')).collect::<BTreeSet<_>>(), flags);
+    for flag in &flags {
+        let output = Command::new(&tools()[0]).arg(format!("--{flag}=x")).output().unwrap();
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("unknown option"), "{flag}");
+    }
+    let policy = project_file("man/inbounds-policy.5");
+    let mentioned = policy.lines().filter_map(|line| line.strip_prefix(".Fl -")?.split(' ').next());
+    assert_eq!(
+        mentioned.filter(|flag| !flags.contains(flag)).collect::<BTreeSet<_>>(),
+        ["no-daemon"].into(),
+        "codex's own"
+    );
+}
+
+#[test]
+fn the_policy_manual_has_every_key() {
+    let manual = project_file("man/inbounds-policy.5");
+    let schema: Value =
+        serde_json::from_str(&project_file("packaging/policy.schema.json")).unwrap();
+    let objects = schema["definitions"].as_object().unwrap().values().chain([&schema]);
+    for key in
+        objects.flat_map(|object| object["properties"].as_object()).flat_map(|keys| keys.keys())
+    {
+        assert!(
+            manual
+                .lines()
+                .any(|line| line.starts_with(".It Cm") && line.split(' ').any(|word| word == key)),
+            "{key}"
+        );
+    }
+}
+
+/// The text between each `start` and the `end` that follows it.
+fn blocks<'a>(text: &'a str, start: &str, end: &str) -> Vec<&'a str> {
+    text.split(start).skip(1).map(|rest| rest.split_once(end).unwrap().0).collect()
+}
+
+/// A page of the manual, without roff's escapes.
+fn page(name: &str) -> String {
+    project_file(&format!("man/{name}")).replace("\\e", "\\").replace("\\&", "")
+}
+
+/// A preset's listing in the manual, as lines of a key, a whole path, and what becomes of the path
+/// if it is absent. The start of PRESETS in inbounds-policy(5) describes the form.
+fn read_listing(listing: &str) -> BTreeSet<String> {
+    const KEYS: [&str; 8] = ["in", "use", "env", "write", "protect", "hide", "scratch", "overlay"];
+    let (mut key, mut base, mut found) = ("", "", BTreeSet::new());
+    for line in listing.lines() {
+        let mut items = line.split_whitespace().peekable();
+        key = items.next_if(|word| KEYS.contains(word)).unwrap_or(key);
+        if !line.starts_with(' ') {
+            base = if key == "in" { items.next().unwrap() } else { "" };
+        }
+        for item in items {
+            let (name, if_missing) = match (item.strip_prefix('('), item.strip_suffix('/')) {
+                _ if matches!(key, "use" | "env") => (item, ""),
+                (Some(name), _) => (name.strip_suffix(')').unwrap(), "skip"),
+                (_, Some(name)) => (name, "create"),
+                _ => (item, "create_file"),
+            };
+            found.insert(match (base, name) {
+                ("", path) | (path, ".") => format!("{key} {path} {if_missing}"),
+                _ => format!("{key} {base}/{name} {if_missing}"),
+            });
+        }
+    }
+    found
+}
+
+/// The same for an item of `--list-presets`. Only the preset's source has `if_missing`.
+fn expected_listing(preset: &Value) -> BTreeSet<String> {
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let source = project_file(&format!("src/policy/presets/{}.json", text(&preset["name"])));
+    let source: Value = serde_json::from_str(&source).unwrap();
+    let rules = preset["rules"].as_array().unwrap().iter().map(|rule| {
+        let access = text(&rule["access"]);
+        let entry = source[&access].as_array().unwrap().iter().find(|e| e["path"] == rule["path"]);
+        let if_missing = entry.map_or("skip".into(), |entry| text(&entry["if_missing"]));
+        format!("{access} {} {if_missing}", text(&rule["path"]))
+    });
+    let used = preset["use"].as_array().unwrap().iter().map(|name| format!("use {} ", text(name)));
+    let variables = preset["env"].as_object().unwrap().keys().map(|name| format!("env {name} "));
+    rules.chain(used).chain(variables).collect()
+}
+
+#[test]
+fn the_policy_manual_lists_what_each_preset_holds() {
+    let manual = page("inbounds-policy.5");
+    let listed: Value = serde_json::from_str(&inbounds(&["--list-presets", "--json"])).unwrap();
+    for preset in listed["presets"].as_array().unwrap() {
+        let name = preset["name"].as_str().unwrap();
+        let is_its_own =
+            |section: &&str| section.lines().next().unwrap().split(", ").any(|word| word == name);
+        let section = manual.split("\n.Ss ").find(is_its_own).expect(name);
+        let documented =
+            read_listing(blocks(section, ".Bd -literal\n", ".Ed").first().unwrap_or(&""));
+        let expected = expected_listing(preset);
+        let (missing, extra): (Vec<_>, Vec<_>) = (
+            expected.difference(&documented).collect(),
+            documented.difference(&expected).collect(),
+        );
+        assert!(missing.is_empty() && extra.is_empty(), "{name}: add {missing:?}, drop {extra:?}");
+    }
+}
+
+#[test]
+fn the_example_policies_load() {
+    let manual = page("inbounds-policy.5");
+    let policies = blocks(&manual, ".Bd -literal -offset 2n\n{", "\n.Ed");
+    assert_eq!(policies.len(), 2);
+    each_user(|f| {
+        for policy in &policies {
+            f.write("$W/p.json", format!("{{{policy}"));
+            f.refuses("ib --policy $W/p.json", "$O", "op append $O/file");
+        }
+    });
+}
+
+#[test]
+fn the_man_pages_are_clean() {
+    if have_programs(&["mandoc"]) {
+        let pages = Path::new(env!("CARGO_MANIFEST_DIR")).join("man");
+        let output = Command::new("mandoc")
+            .args(["-Tlint", "inbounds.1", "inbounds-policy.5"])
+            .current_dir(pages)
+            .output()
+            .unwrap();
+        // Whether this host has the other projects' pages is no fault of ours.
+        let is_ours = |line: &&str| {
+            !line.contains("referenced manual not found") || line.contains("Xr inbounds")
+        };
+        assert_eq!(
+            String::from_utf8_lossy(&output.stdout).lines().filter(is_ours).collect::<Vec<_>>(),
+            [""; 0]
+        );
+        assert!(output.status.code() <= Some(1), "{output:?}");
+    }
+}
+
+/// Stands for each tool that an example runs, and writes on both sides of the boundary. As
+/// `cargo run` it stands for the binary.
+const TOOL: &str = r#"#!/bin/sh
+if [ "$1" = run ]; then shift 4; exec inbounds "$@"; fi
+touch build/in && echo landed; touch ../out 2>/dev/null || echo refused
+"#;
+
+/// `.ci/run` runs the README's first two examples with the real cargo, and `snapshot.rs` runs
+/// the lines for snapshots.
+#[test]
+fn the_shell_examples_run() {
+    if !have_programs(&["git"]) {
+        return;
+    }
+    let (readme, manual) = (project_file("README.md"), page("inbounds.1"));
+    let mut examples = blocks(&readme, "```sh\n", "```");
+    assert_eq!(examples.remove(1), "cargo test\n");
+    examples.extend(blocks(&manual, ".Bd -literal -offset 2n\n", ".Ed"));
+    examples.retain(|example| !example.starts_with("# List"));
+    assert_eq!(examples.len(), 12);
+    each_user(|f| {
+        f.git_init();
+        f.write("$W/tool", TOOL);
+        f.ok("for tool in cargo claude npm make; do install $W/tool $W/bin/$tool; done
+            mkdir -p ~/.ssh ~/.local/bin; git worktree add -q $W/linked; mkdir $W/linked/target $W/linked/build");
+        for example in &examples {
+            let output = f.ok(&format!("cd $W/linked; {example}"));
+            let ending = match example {
+                _ if example.contains("git commit") => "] Try",
+                _ if example.starts_with("mv ") => continue,
+                _ => "landed\nrefused",
+            };
+            assert!(output.ends_with(ending), "{example}{output}");
+        }
+        assert!(!f.path("$W/out").exists());
+    });
+}
+
+/// Each command prints what the README shows beneath it, but for the digits of a hash or a time.
+/// uv and claude are stand-ins, so what is shown of uv's output is not compared.
+#[test]
+fn the_readmes_transcript_is_real() {
+    if !have_programs(&["git"]) {
+        return;
+    }
+    let readme = project_file("README.md");
+    let steps: Vec<&str> = blocks(&readme, "```console", "```")[0].split("\n$ ").skip(1).collect();
+    assert_eq!(steps.len(), 4);
+    let masked = |text: &str| text.trim().replace(|c: char| c.is_ascii_hexdigit(), "0");
+    each_user(|f| {
+        f.git_init();
+        f.ok("mkdir ~/src; cp -a $R ~/src/site; touch ~/.bashrc; ln -s /bin/true $W/bin/claude");
+        f.write("$W/bin/uv", "#!/bin/sh\nmkdir -p ~/.cache/uv .venv");
+        f.ok("chmod +x $W/bin/uv");
+        for step in &steps {
+            let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
+            let shown = if command.contains("-- uv ") { "" } else { shown };
+            let printed = f.sh(&format!("cd ~/src/site; exec 2>&1; {command}")).out;
+            let printed = printed.replace(&f.expand("$HOME"), "/home/dev");
+            assert_eq!(masked(&printed), masked(shown), "{command}\n{printed}");
+        }
+        f.ok("cd; test -e .bashrc -a -e src/site/notes -a -e src/site/.venv -a ! -e .cache");
+    });
+}
+
+fn sources(directory: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] }).collect()
+}
+
+#[test]
+fn imports_point_one_way_and_unsafe_stays_in_sys() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let above_backend = ["launch", "process", "explain", "snapshot", "hazards", "tracked", "cli"];
+    for path in
+        sources(&source).iter().filter(|path| path.extension().is_some_and(|end| end == "rs"))
+    {
+        let text = std::fs::read_to_string(path).unwrap();
+        let text: String =
+            text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+        let layer = path.strip_prefix(&source).unwrap().iter().next().unwrap().to_str().unwrap();
+        let forbidden = match layer {
+            "policy" => [&above_backend[..], &["plan", "compat", "backend"]].concat(),
+            "plan" | "compat" => [&above_backend[..], &["backend"]].concat(),
+            "backend" | "canary" | "event.rs" => above_backend.to_vec(),
+            "launch" | "process" | "snapshot" | "hazards" | "tracked.rs" => {
+                vec!["explain", "cli"]
+            }
+            "explain" => vec!["cli"],
+            _ => vec![],
+        };
+        let imports: BTreeSet<_> = text
+            .split("crate::")
+            .skip(1)
+            .flat_map(|rest| match rest.strip_prefix('{') {
+                Some(list) => words(list.split_once('}').unwrap().0),
+                None => words(rest.split([':', ';']).next().unwrap()),
+            })
+            .collect();
+        assert!(
+            forbidden.iter().all(|module| !imports.contains(module)),
+            "{path:?} imports {imports:?}"
+        );
+        assert!(
+            !text.contains("allow(unsafe_code)")
+                || path.ends_with("sys.rs")
+                || path.ends_with("main.rs"),
+            "{path:?}"
+        );
+        assert!(
+            layer == "cli"
+                || !["println!", "io::stderr", "io::stdout"].iter().any(|call| text.contains(call)),
+            "{path:?}"
+        );
+    }
+}

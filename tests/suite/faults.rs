@@ -1,0 +1,233 @@
+//! A look-up that fails is never taken for "not there".
+//!
+//! Each call that the planner makes to look at the host fails in turn. The plan must then be as
+//! strict as without the fault, or there must be a refusal or a warning.
+#![cfg(target_os = "linux")]
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::common::*;
+use serde_json::Value;
+
+/// For strace: every call that takes a path, and those that read or describe what is open.
+const LOOK_UPS: &str = "%file,%fstat,%fstatfs,getdents64,read,pread64";
+
+fn rules(plan: &Value) -> impl Iterator<Item = (&Path, &str)> {
+    let rules = plan["rules"].as_array().unwrap().iter();
+    rules.map(|rule| (Path::new(rule["path"].as_str().unwrap()), rule["access"].as_str().unwrap()))
+}
+
+/// A path with no rule above it is read-only, as a protected one is.
+fn access_at<'a>(plan: &'a Value, path: &Path) -> &'a str {
+    let above = rules(plan).filter(|(place, _)| path.starts_with(place));
+    above.max_by_key(|(place, _)| place.iter().count()).map_or("protect", |(_, access)| access)
+}
+
+/// How `faulty` lets a command change or see more than `sound` does, or lose a write unawares.
+fn loosenings(sound: &Value, faulty: &Value, errno: &str) -> Vec<String> {
+    // `EACCES` from another user's directory would stop the command as well, so the manual says
+    // that a built-in rule behind one is only listed. These two lie in root's directories.
+    let is_excused = |path: &Path| {
+        let mut listed = faulty["unenforced"].as_array().unwrap().iter();
+        errno == "EACCES"
+            && ["/tmp", "/dev/shm"].map(Path::new).contains(&path)
+            && listed.any(|rule| rule["path"].as_str() == path.to_str())
+    };
+    let mut found = Vec::new();
+    for (path, _) in rules(sound).chain(rules(faulty)).filter(|(path, _)| !is_excused(path)) {
+        let (was, is) = (access_at(sound, path), access_at(faulty, path));
+        let is_stricter = match (was, is) {
+            (_, "hide") | ("write" | "overlay", "protect") => true,
+            // What is absent has nothing to show.
+            ("hide" | "scratch", "protect") => !path.exists(),
+            _ => false,
+        };
+        if was != is && !is_stricter {
+            found.push(format!("{path:?} went from {was} to {is}"));
+        }
+    }
+    for key in ["mode", "contained", "isolate", "seccomp", "kill_leftovers", "snapshot"] {
+        if sound[key] != faulty[key] {
+            found.push(format!("{key} went from {} to {}", sound[key], faulty[key]));
+        }
+    }
+    found.sort();
+    found.dedup();
+    found
+}
+
+/// Fails each look-up in turn. The plan without a fault has to hold the `wanted` accesses.
+fn survives_each_fault(f: &Fixture, flags: &str, wanted: &[(&str, &str)]) {
+    let plan_with = |options: &str| {
+        f.sh(&format!(
+            "exec strace -qq -o $W/trace {options} inbounds --root $R --mode $MODE {flags} --dry-run --json"
+        ))
+    };
+    let ran = plan_with(&format!("-e trace={LOOK_UPS}")).exits(0, "");
+    let sound: Value = serde_json::from_str(&ran.out).unwrap();
+    assert_eq!(ran.err, "", "a warning without a fault would excuse every fault");
+    for (path, access) in wanted {
+        assert_eq!(access_at(&sound, &f.path(path)), *access, "{path} in {sound}");
+    }
+
+    let (trace, mut counts) = (f.read("$W/trace"), BTreeMap::<&str, usize>::new());
+    let (mut told, mut problems, mut is_loading) = (0, Vec::new(), true);
+    for line in trace.lines() {
+        let call = line.split('(').next().unwrap();
+        let nth = *counts.entry(call).and_modify(|count| *count += 1).or_insert(1);
+        // Until the first path of the test's own, the calls are those that load the program.
+        is_loading &= call == "execve" || !line.contains(f.work.to_str().unwrap());
+        if is_loading {
+            continue;
+        }
+        for errno in ["EIO", "EACCES"] {
+            let ran =
+                plan_with(&format!("-e trace={call} -e inject={call}:error={errno}:when={nth}"));
+            assert!(f.read("$W/trace").contains("(INJECTED)"), "{line}\n{ran:?}");
+            if ran.status.code() == Some(125) {
+                assert!(ran.err.starts_with("inbounds: "), "{errno} in {line}\n{ran:?}");
+                told += 1;
+                continue;
+            }
+            assert!(ran.status.success(), "{errno} in {line}\n{ran:?}");
+            let faulty: Value = serde_json::from_str(&ran.out).unwrap();
+            let lost = loosenings(&sound, &faulty, errno);
+            if ran.err.starts_with("inbounds: ") {
+                assert!(faulty["warnings"][0].is_string(), "{errno} in {line}\n{ran:?}");
+                told += 1;
+            } else if !lost.is_empty() {
+                problems.push(format!("{errno} in call {nth} of {line}\n    {}", lost.join("; ")));
+            }
+        }
+    }
+    println!("{} look-ups; {told} faults drew a refusal or a warning", trace.lines().count());
+    assert!(problems.is_empty(), "loosened in silence:\n{}", problems.join("\n"));
+    assert!(told >= 2 * wanted.len(), "{trace}");
+}
+
+/// Runs a test as one user, since a fault that strace injects is the same for all.
+fn with_strace_and_git(test: impl Fn(&Fixture)) {
+    if have_programs(&["strace", "git"]) {
+        unprivileged(test);
+    }
+}
+
+#[test]
+fn a_projects_rules_survive() {
+    with_strace_and_git(|f| {
+        f.ok("mkdir keys; ln -s $R keys/project");
+        f.write(
+            "p.json",
+            f.expand(
+                r#"{"projects": {
+                "$R/keys/project": {"protect": [{"path": "conf", "if_missing": "skip"}], "seccomp": true},
+                "$R": {"hide": [{"path": "src/main", "if_missing": "skip"}]},
+                "$O": {"write": ["$O/dir"]}}}"#,
+            ),
+        );
+        let wanted = [
+            ("conf", "protect"),
+            ("keys/project", "protect"),
+            ("p.json", "protect"),
+            ("src/main", "hide"),
+            ("$O/dir", "protect"),
+        ];
+        survives_each_fault(f, "--policy $R/p.json", &wanted);
+    });
+}
+
+#[test]
+fn a_presets_rules_survive() {
+    with_strace_and_git(|f| {
+        f.ok("mkdir -p ~/.codex/app-server-control; echo x >~/.codex/config.toml; ln -s ../file $O/dir/rc");
+        f.policy(
+            r#"{"presets": {"mine": {"use": ["codex"], "write": [{"path": "$O", "if_missing": "skip"}],
+            "protect": [{"path": "$O/dir/rc", "if_missing": "skip"}], "scratch": [{"path": "src", "if_missing": "skip"}]}}}"#,
+        );
+        let wanted = [
+            ("$HOME/.codex/config.toml", "protect"),
+            ("$HOME/.codex/app-server-control", "hide"),
+            ("$O/dir/rc", "protect"),
+            ("$O/file", "protect"),
+            ("src", "scratch"),
+        ];
+        survives_each_fault(f, "--policy $W/p.json --preset mine", &wanted);
+    });
+}
+
+#[test]
+fn patterns_and_skippable_rules_survive() {
+    with_strace_and_git(|f| {
+        f.ok("mkdir -p src/a; echo key >src/a/.env; ln -s $O/file src/linked.env");
+        let flags =
+            "--hide-glob 'src/**/*.env' --protect-glob '*/app' --skip-missing --hide $O/dir";
+        let wanted = [
+            ("src/a/.env", "hide"),
+            ("src/linked.env", "protect"),
+            ("$O/file", "hide"),
+            ("conf/app", "protect"),
+            ("$O/dir", "hide"),
+        ];
+        survives_each_fault(f, flags, &wanted);
+    });
+}
+
+#[test]
+fn throwaways_read_only_parts_survive() {
+    with_strace_and_git(|f| {
+        f.git_init();
+        f.ok("mkdir -p ~/notes ~/go/src ~/.cache ~/.letters; ln -s .letters ~/letters; git clone -q . ~/.main; cd $W; rm -rf $R; git -C ~/.main worktree add -q $R");
+        let wanted = [
+            ("$HOME/.cache", "overlay"),
+            ("$HOME/notes", "protect"),
+            ("$HOME/.letters", "protect"),
+            ("$HOME/go/src", "protect"),
+            ("$HOME/.main/.git/objects", "protect"),
+            ("/tmp", "scratch"),
+        ];
+        survives_each_fault(f, "--preset throwaway", &wanted);
+    });
+}
+
+#[test]
+fn the_hooks_and_configuration_of_submodules_survive() {
+    with_strace_and_git(|f| {
+        f.git_init();
+        f.ok("git clone -q . $O/lib; git submodule -q add $O/lib deps/absorbed
+            git clone -q $O/lib embedded; git submodule -q add $O/lib embedded
+            mkdir .git/mine; git config include.path extra; git config -f .git/extra core.hooksPath .git/mine
+            git config --global include.path ../root/conf/git; git config -f conf/git include.path app/absent");
+        let wanted = [
+            ".git/hooks",
+            ".git/mine",
+            ".git/config",
+            ".git/extra",
+            "conf/git",
+            "conf/app",
+            ".git/modules/deps/absorbed/hooks",
+            ".git/modules/deps/absorbed/config",
+            "embedded/.git/hooks",
+            "embedded/.git/config",
+        ];
+        survives_each_fault(f, "--preset git-strict", &wanted.map(|path| (path, "protect")));
+    });
+}
+
+/// Without `git-strict` the protections are defaults, which warn where its rules are refused.
+#[test]
+fn the_hooks_of_a_granted_repository_survive() {
+    with_strace_and_git(|f| {
+        f.git_init();
+        f.ok("git clone -q . $O/main; cd $W; rm -rf $R; git -C $O/main worktree add -q $R
+            git -C $R submodule -q add $O/main lib; git init -q $W");
+        let wanted = [
+            ("$O/main/.git", "write"),
+            ("$O/main/.git/hooks", "protect"),
+            ("$O/main/.git/worktrees/root/modules/lib/hooks", "protect"),
+            (".git", "protect"),
+            ("$W/.git", "protect"),
+        ];
+        survives_each_fault(f, "--preset git", &wanted);
+    });
+}

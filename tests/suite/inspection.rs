@@ -1,0 +1,149 @@
+//! `--dry-run`, `--query`, `--list-presets` and the status events. Programs rely on these shapes.
+#![cfg(target_os = "linux")]
+
+use crate::common::*;
+use serde_json::json;
+
+#[test]
+fn a_dry_run_shows_the_plan_and_does_nothing() {
+    each_mode(&["full", "auto"], |f| {
+        f.ok("rmdir .git/hooks");
+        let before = [&f.root, &f.outside].map(|tree| snapshot(tree));
+        let flags = "ib --write-new $O/new --hide conf --write src --isolate network";
+        let table = f.ok(&format!("{flags} --dry-run -- touch ran | tr -s ' '"));
+        for line in [
+            "mode full",
+            "write $O/new flag",
+            "hide $R/conf flag",
+            "creates $O/new",
+            "isolate network",
+        ] {
+            assert!(table.lines().any(|shown| shown == f.expand(line)), "{table}");
+        }
+        let plan = f.json(&format!("{flags} --dry-run --json"));
+        let rule = |access, path, origin| json!({"access": access, "path": f.path(path), "origin": origin});
+        let shm = std::fs::canonicalize("/dev/shm").unwrap();
+        let rules = [
+            rule("scratch", shm.to_str().unwrap(), "default"),
+            rule("write", "$O/new", "flag"),
+            rule("write", "$R", "root"),
+            rule("protect", ".git/hooks", "default"),
+            rule("hide", "conf", "flag"),
+        ];
+        assert_eq!(plan["rules"], json!(rules));
+        assert_eq!(
+            json!([plan["root"], plan["mode"], plan["contained"], plan["unenforced"]]),
+            json!([f.root, "full", true, []])
+        );
+        assert_eq!([&f.root, &f.outside].map(|tree| snapshot(tree)), before);
+    });
+}
+
+#[test]
+fn a_query_names_the_rule() {
+    each_user(|f| {
+        f.ok("ln -s $O out; ln -s loop loop");
+        for (path, status, answer) in [
+            ("a/new", 0, "$R/a/new is writable: granted by write $R (root)"),
+            (
+                ".git/hooks/x",
+                1,
+                "$R/.git/hooks/x is not writable: protected by protect $R/.git/hooks (default)",
+            ),
+            ("out/new", 1, "$O/new is not writable: outside the boundary"),
+            ("'~/x'", 1, "$HOME/x is not writable: outside the boundary"),
+            ("/dev/null", 0, "/dev/null is writable: a usable device"),
+            (
+                "loop",
+                1,
+                "loop is not writable: it cannot be resolved: too many levels of symbolic links",
+            ),
+        ] {
+            assert_eq!(f.sh(&format!("ib --query {path}")).exits(status, "").out, f.expand(answer));
+        }
+        let answer = f.json("ib --query src --json");
+        assert_eq!(
+            json!([answer["path"], answer["writable"], answer["rule"]["origin"]]),
+            json!([f.path("src"), true, "root"])
+        );
+    });
+}
+
+#[test]
+fn the_list_of_presets_includes_the_users() {
+    each_user(|f| {
+        f.policy(r#"{"presets": {"mine": {"description": "Mine", "hide": ["~/x"]}, "npm": {"supports_containment": false}}}"#);
+        assert!(
+            f.ok("inbounds --list-presets --policy $W/p.json | tr -s ' '")
+                .ends_with("mine Mine\n hide ~/x\nnpm (cannot be contained)")
+        );
+        let listed = f.json("inbounds --list-presets --policy $W/p.json --json");
+        let named = |name: &str| {
+            listed["presets"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|preset| preset["name"] == name)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(named("mine")[0]["rules"], json!([{"access": "hide", "path": "~/x"}]));
+        assert_eq!(
+            (named("npm").len(), &named("npm")[0]["built_in"], &named("uv")[0]["built_in"]),
+            (1, &json!(false), &json!(true))
+        );
+    });
+}
+
+#[test]
+fn events_tell_what_happened() {
+    each_user(|f| {
+        for explain in ["", "--explain"] {
+            let launch =
+                |rest: &str| f.sh(&format!("ib {explain} --status-fd 5 {rest} 5>$W/events"));
+            launch("-- test ! -e /proc/self/fd/5").exits(0, "");
+            assert_eq!(
+                f.events(),
+                [
+                    json!({"event": "contained", "root": f.root, "mode": "full", "unenforced": [], "warnings": []})
+                ]
+            );
+            for (rest, status, kinds) in [
+                ("--wirte x -- true", 125, "usage"),
+                ("--preset none -- true", 125, "policy"),
+                ("--protect absent -- true", 125, "path"),
+                ("-- no-such-program", 127, "contained command_not_found"),
+                ("-- src/main", 126, "contained command_not_executable"),
+            ] {
+                let (ran, events) = (launch(rest).exits(status, ""), f.events());
+                let seen = events
+                    .iter()
+                    .map(|event| event.get("kind").unwrap_or(&event["event"]).as_str().unwrap());
+                assert_eq!(seen.collect::<Vec<_>>().join(" "), kinds);
+                assert_eq!(
+                    ran.err,
+                    format!("inbounds: {}", events.last().unwrap()["message"].as_str().unwrap())
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn a_launch_that_cannot_be_reported_does_not_happen() {
+    each_user(|f| {
+        f.rejects("ib --status-fd 5 5</dev/null", "cannot write to the status descriptor");
+        let (_, nobody_reads) = std::io::pipe().unwrap();
+        let script = "exec ib --status-fd 5 -- touch ran 5>&1";
+        assert_eq!(
+            f.command("sh")
+                .args(["-c", script])
+                .stdout(nobody_reads)
+                .output()
+                .unwrap()
+                .status
+                .code(),
+            Some(125)
+        );
+        assert!(!f.path("ran").exists());
+    });
+}

@@ -1,0 +1,310 @@
+//! The four kinds of rule, their precedence, and the defaults.
+#![cfg(target_os = "linux")]
+
+use crate::common::*;
+use serde_json::json;
+
+#[test]
+fn with_no_flags_only_the_root_is_writable() {
+    each_mode(MODES, |f| {
+        let plan = f.json("ib --dry-run --json");
+        let writable: Vec<_> = plan["rules"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|rule| rule["access"] == "write")
+            .collect();
+        assert_eq!(writable, [&json!({"path": f.root, "access": "write", "origin": "root"})]);
+        let usable =
+            ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "pts/ptmx"]
+                .map(|name| format!("/dev/{name}"));
+        let mut devices = plan["devices"].as_array().unwrap().iter();
+        assert!(
+            devices.all(|device| device == "/proc" || usable.iter().any(|name| device == name)),
+            "{plan}"
+        );
+    });
+}
+
+#[test]
+fn a_grant_opens_its_path_and_no_more() {
+    each_mode(MODES, |f| {
+        f.ok("mkdir $HOME/state; mkfifo $O/pipe");
+        let flags = "ib --write $O/dir --write=$O/file --write $O/pipe --write '~/state' --write /dev/null --write-new $O/a/b";
+        let script = "op create $O/dir/x; op overwrite $O/file; op open $O/pipe; op create ~/state/x; op open /dev/null; op create $O/a/b/x";
+        assert_eq!(f.ok(&format!("{flags} -- sh -c '{script}'")), ["ok"; 6].join("\n"));
+        assert_eq!(f.ok("cat $O/dir/x $HOME/state/x $O/a/b/x $O/file"), "xxxxriginal");
+        f.refuses(flags, "$O", "op create $O/a/x");
+        f.refuses(flags, "$O", "op unlink $O/file");
+    });
+}
+
+#[test]
+fn a_grant_that_changes_nothing_causes_no_exdev() {
+    each_user(|f| {
+        assert_eq!(f.ok("ib --write src --write-new target --protect conf/app -- sh -c 'op rename src/main target/m; op link target/m conf/m; op rename conf/m .git/m'"), "ok\nok\nok");
+    });
+}
+
+#[test]
+fn a_bad_root_is_refused() {
+    each_user(|f| {
+        f.rejects("inbounds", "--root is required");
+        for (root, words) in [
+            (".", "absolute"),
+            ("''", "absolute"),
+            ("$W/absent", "does not exist"),
+            ("$O/file", "not a directory"),
+            ("/", "too broad"),
+            ("$HOME", "too broad"),
+            ("$HOME/../home/", "too broad"),
+        ] {
+            f.rejects(&format!("inbounds --root {root}"), words);
+        }
+    });
+}
+
+#[test]
+fn a_root_that_holds_the_accounts_home_is_refused() {
+    as_root(&["full"], |f| {
+        f.ok("mkdir -p users/me; echo \"root:x:0:0::$R/users/me:/bin/sh\" >$W/passwd");
+        let as_account = "unshare -m sh -c 'mount --bind $W/passwd /etc/passwd && exec \"$@\"' -";
+        f.rejects(&format!("{as_account} ib"), "the account's home directory, $R/users/me");
+        f.rejects(&format!("{as_account} inbounds --root $O --write $R/users"), "too broad");
+    });
+}
+
+#[test]
+fn a_home_moved_into_the_root_is_fine() {
+    each_user(|f| {
+        assert_eq!(f.ok("mkdir .home; HOME=$R/.home ib --write '~' --preset codex -- op create .home/.codex/x"), "ok")
+    });
+}
+
+#[test]
+fn a_grant_that_holds_the_home_is_refused() {
+    each_user(|f| {
+        f.ok("ln -s $HOME $O/innocent; mkdir $W/links; ln -s $HOME $W/links/home");
+        for path in ["/", "$HOME", "'~'", "$W", "$O/innocent", "$HOME/../home/."] {
+            f.rejects(&format!("ib --write {path}"), "too broad");
+        }
+        f.rejects("HOME=$W/links/home ib --write $W/links", "too broad");
+        f.rejects("ib --hide /", "too broad");
+        f.rejects("ib --scratch /", "too broad");
+    });
+}
+
+#[test]
+fn one_run_cannot_widen_the_next() {
+    each_user(|f| {
+        f.ok("ib --write $O/dir -- sh -c 'ln -s $O build; ln -s .git/hooks hooks; ln -s src code; ln -s $R-2 $O/dir/next; ln -s $O/absent dangling'; mkdir $R-2");
+        for (flags, link) in [
+            ("--write build", "$R/build"),
+            ("--write $R/build/dir", "$R/build"),
+            ("--write-new build/new", "$R/build"),
+            ("--write-new dangling", "$R/dangling"),
+            ("--protect . --write build", "$R/build"),
+            ("--write hooks", "$R/hooks"),
+            ("--protect . --write hooks", "$R/hooks"),
+            ("--protect . --write code", "$R/code"),
+            ("--write $O/dir --write $O/dir/next", "$O/dir/next"),
+        ] {
+            f.rejects(&format!("ib {flags}"), &format!("through the symlink {link},"));
+        }
+        f.rejects("inbounds --root $O/dir/next --write $O/dir", "through the symlink");
+        assert_eq!(f.ok("ls $O"), "dir\nfile");
+        assert_eq!(f.ok("ib --write code -- op create src/new; ib --write $O --write build -- op create build/new"), "ok\nok");
+    });
+}
+
+#[test]
+fn a_bad_path_is_refused_and_nothing_is_made() {
+    each_user(|f| {
+        f.ok("ln -s loop loop");
+        let before = [&f.root, &f.outside].map(|tree| snapshot(tree));
+        for (flags, words) in [
+            ("--write ../outside", "outside the root"),
+            ("--protect src/../../outside", "outside the root"),
+            ("--write $O/absent", "$O/absent does not exist"),
+            ("--protect absent", "$R/absent does not exist"),
+            ("--hide absent", "--skip-missing"),
+            ("--scratch src/main", "not a directory"),
+            ("--write-new src/main", "not a directory"),
+            ("--protect src/main/x", "not a directory"),
+            ("--skip-missing --protect loop", "symbolic links"),
+            ("--skip-missing --protect ''", "empty"),
+        ] {
+            f.rejects(&format!("ib --write-new $O/made {flags}"), words);
+        }
+        f.ok("ib --skip-missing --write $O/absent --protect absent --hide absent --scratch src/main/x -- test ! -e absent");
+        assert_eq!([&f.root, &f.outside].map(|tree| snapshot(tree)), before);
+    });
+}
+
+#[test]
+fn protection_holds_against_replacing_and_moving() {
+    each_user(|f| {
+        f.ok("mkdir -p a/b/c a/d/e; ln -s conf link; ln -s a via");
+        f.refuses("ib --protect conf/app", "conf", "op rename src/main conf/app");
+        f.refuses("cd src; ib --protect conf", "conf", "op create $R/conf/new");
+        f.refuses("ib --protect link", "conf", "op overwrite conf/app");
+        f.refuses("ib --protect link", "link", "op unlink link");
+        f.refuses("ib --protect via/b", "via", "op unlink via");
+        for (from, to) in [("a/b", "a/x"), ("a/d", "a/x"), ("a", "x")] {
+            f.refuses("ib --protect a/b/c --hide a/d/e", from, &format!("op rename {from} {to}"));
+            f.ok(&format!("mv {to} {from}"));
+        }
+    });
+}
+
+#[test]
+fn a_fifo_that_protection_would_leave_open_is_refused() {
+    each_user(|f| {
+        f.ok("mkfifo pipe");
+        f.rejects("ib --protect pipe", "use --hide");
+        assert_eq!(f.ok("ib --hide pipe -- op open pipe; op open pipe"), "EROFS\nok");
+    });
+}
+
+#[test]
+fn a_rule_beats_a_usable_device() {
+    each_user(|f| {
+        assert_eq!(f.ok("ib -- op overwrite /proc/self/comm; ib --protect /proc -- op overwrite /proc/self/comm"), "ok\nEROFS");
+        assert_eq!(f.ok("ib --hide /proc -- ls /proc"), "");
+    });
+}
+
+#[test]
+fn the_deepest_rule_wins() {
+    each_user(|f| {
+        f.ok("mkdir -p target/keep/out");
+        let flags = "ib --write target/keep/out --protect target/keep --write target --protect .";
+        assert_eq!(
+            f.ok(&format!("{flags} -- sh -c 'op create target/a; op create target/keep/out/b'")),
+            "ok\nok"
+        );
+        f.refuses(flags, "src", "op create src/new");
+        f.refuses(flags, "target/keep", "op create target/keep/new");
+    });
+}
+
+#[test]
+fn on_one_path_the_user_wins_and_then_the_stricter() {
+    each_user(|f| {
+        f.refuses("ib --protect conf --write conf", "conf", "op create conf/a");
+        f.refuses("ib --write conf --scratch conf --protect conf", "conf", "op create conf/b");
+        assert_eq!(f.ok("ib --protect conf --hide conf -- ls conf; ib --write conf --scratch conf -- ls conf"), "");
+        assert_eq!(f.ok("ib --write .git/hooks -- op create .git/hooks/x"), "ok");
+        f.policy(r#"{"presets": {"mine": {"hide": ["src"], "write": [".git/hooks"]}}}"#);
+        assert_eq!(f.ok("ib --policy $W/p.json --preset mine --write src -- sh -c 'op append src/main; op create .git/hooks/y'"), "ok\nok");
+    });
+}
+
+#[test]
+fn hiding_keeps_deeper_rules_and_uncovers_nothing_else() {
+    each_user(|f| {
+        f.ok("mkdir -p $HOME/code/app/.git/hooks $HOME/.codex; echo secret >$HOME/.netrc; echo x >$HOME/.gitconfig; echo x >$HOME/.codex/config.toml");
+        let listing = f.ok("cd $HOME/code/app; umask 777; inbounds --root $PWD --hide '~' --protect '~/.gitconfig' -- sh -c 'ls -A ~; cat ~/.gitconfig; op create new; op mkdir ~/x'");
+        assert_eq!(listing, ".gitconfig\ncode\nx\nok\nEROFS");
+        assert_eq!(f.ok("ib --hide .git --preset codex --hide '~/.codex' -- find .git $HOME/.codex -mindepth 1"), "");
+        assert_eq!(
+            f.ok("ln -s $HOME/.netrc link; ib --hide '~' --protect link -- op read link"),
+            "ENOENT"
+        );
+        assert_eq!(
+            f.ok("ln -s $R $W/alias; ib --hide '~' --protect $W/alias/link -- op read link"),
+            "ENOENT"
+        );
+        assert_eq!(
+            f.ok("ln -s conf/app inner; ib --hide conf --protect inner -- op read inner"),
+            "ENOENT"
+        );
+        f.rejects("cd src; ib --hide $R", "it is hidden by hide $R");
+    });
+}
+
+#[test]
+fn scratch_space_is_private_and_can_run_programs() {
+    each_user(|f| {
+        assert_eq!(
+            f.ok("ib --scratch $O -- sh -ec 'ls $O; cp $W/bin/op $O; $O/op create $O/new'; ls $O"),
+            "ok\ndir\nfile"
+        );
+        assert_eq!(f.ok("ib --scratch $W -- /bin/sh -ec 'echo x >kept; echo x >$W/lost; /bin/ls $W'; cat kept; test ! -e $W/lost"), "lost\nroot\nx");
+    });
+}
+
+#[test]
+fn the_agent_socket_and_the_jobserver_survive_scratch_space() {
+    each_user(|f| {
+        f.ok("op bind $O/agent; mkfifo $O/jobs $O/other");
+        let with = "SSH_AUTH_SOCK=$O/agent MAKEFLAGS=\"-j2 --jobserver-auth=fifo:$O/jobs\"";
+        assert_eq!(
+            f.ok(&format!("{with} ib -- sh -c 'op open $O/jobs; op open $O/other'")),
+            "ok\nEACCES"
+        );
+        assert_eq!(
+            f.ok(&format!(
+                "{with} ib --scratch $O -- sh -c 'ls $O; op open $O/jobs; op connect $O/agent'"
+            )),
+            "agent\njobs\nok\nECONNREFUSED"
+        );
+        assert_eq!(f.ok(&format!("{with} ib --hide $O -- ls $O")), "");
+        let agent = "SSH_AUTH_SOCK=$O/dir/agent ib --scratch $O";
+        let connect = "-- op connect $O/dir/agent";
+        assert_eq!(f.ok(&format!("op bind $O/dir/agent; {agent} {connect}")), "ok\nECONNREFUSED");
+        assert_eq!(f.ok(&format!("{agent} --hide-glob \"$O/d*\" {connect}")), "ENOENT");
+    });
+}
+
+#[test]
+fn hooks_are_protected_however_they_are_laid_out() {
+    each_user(|f| {
+        f.ok("rmdir .git/hooks; m=.git/modules/libs/a; mkdir -p $m/hooks $m/modules/b; touch $m/HEAD $m/modules/b/HEAD");
+        f.ok("ib -- true");
+        for hooks in
+            [".git/hooks", ".git/modules/libs/a/hooks", ".git/modules/libs/a/modules/b/hooks"]
+        {
+            f.refuses("ib", hooks, &format!("op create {hooks}/pre-commit"));
+        }
+        f.ok("rm -r .git/hooks; ln -s ../conf .git/hooks");
+        f.refuses("ib", "conf", "op create .git/hooks/pre-commit");
+        f.refuses("ib", ".git", "op unlink .git/hooks");
+        f.ok("rm -r .git; echo 'gitdir: /nowhere' >.git");
+        f.refuses("ib", ".git", "op overwrite .git");
+    });
+}
+
+#[test]
+fn a_default_that_cannot_be_applied_is_listed() {
+    unprivileged(|f| {
+        for (setup, reason) in [
+            ("rmdir .git/hooks; chmod 555 .git", "cannot be created"),
+            ("chmod 755 .git; ln -s ../absent .git/hooks", "dangles"),
+        ] {
+            assert_eq!(
+                f.ok(&format!("{setup}; ib --status-fd 5 -- echo ran 5>$W/events 2>&1")),
+                "ran"
+            );
+            let unenforced = &f.events()[0]["unenforced"];
+            assert!(unenforced[0]["reason"].as_str().unwrap().contains(reason), "{unenforced}");
+            assert_eq!(&f.json("ib --dry-run --json")["unenforced"], unenforced);
+        }
+        assert!(!f.path("absent").exists());
+    });
+}
+
+#[test]
+fn ten_thousand_rules_are_the_limit() {
+    each_user(|f| {
+        f.ok("mkdir many; cd many; seq -f %g/sub 2000 | xargs mkdir -p; cd $O; seq 300 | xargs mkdir");
+        f.refuses(
+            "ulimit -n 64; ib $(seq -f '--protect many/%g/sub' 2000)",
+            "many/1999",
+            "op rename many/1999 many/x",
+        );
+        assert_eq!(f.ok("ulimit -Sn 64; ib $(seq -f \"--write $O/%g\" 300) -- sh -c 'op create $O/300/x; ulimit -n'"), "ok\n64");
+        f.ok("ib --skip-missing $(seq -f '--hide %g' 10000) -- true");
+        f.rejects("ib --skip-missing $(seq -f '--hide %g' 10001)", "limit of 10,000");
+    });
+}

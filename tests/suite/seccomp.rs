@@ -1,0 +1,140 @@
+//! The built-in filter, and the caller's.
+#![cfg(target_os = "linux")]
+
+use crate::common::*;
+use libc::*;
+
+macro_rules! calls {
+    ($($call:ident)+) => { vec![$((stringify!($call), $call)),+] };
+}
+
+/// Each is made with invalid arguments throughout, so that it does nothing where it is allowed.
+fn forbidden() -> Vec<(&'static str, c_long)> {
+    let mut calls = calls!(
+        SYS_mount SYS_umount2 SYS_pivot_root SYS_open_tree SYS_move_mount SYS_mount_setattr SYS_fsopen
+        SYS_fsconfig SYS_fsmount SYS_fspick SYS_open_by_handle_at SYS_init_module SYS_finit_module
+        SYS_delete_module SYS_kexec_load SYS_kexec_file_load SYS_bpf SYS_perf_event_open SYS_userfaultfd
+        SYS_add_key SYS_request_key SYS_keyctl SYS_reboot SYS_swapon SYS_swapoff SYS_acct SYS_quotactl
+        SYS_quotactl_fd SYS_syslog SYS_settimeofday SYS_clock_settime SYS_io_uring_setup
+        SYS_io_uring_enter SYS_io_uring_register
+    );
+    calls.push(("SYS_open_tree_attr", 467));
+    #[cfg(target_arch = "x86_64")]
+    calls.extend(calls!(SYS_iopl SYS_ioperm));
+    calls
+}
+
+#[test]
+fn the_filter_refuses_what_the_manual_lists() {
+    let manual = project_file("man/inbounds.1");
+    let source = project_file("src/backend/linux/seccomp.rs");
+    let list = source.split_once("const FORBIDDEN").unwrap().1.split_once("];").unwrap().0;
+    let architecture_only = if cfg!(target_arch = "x86_64") { 0 } else { 2 };
+    assert_eq!(list.matches("SYS_").count(), forbidden().len() + architecture_only);
+    for (name, _) in forbidden() {
+        assert!(
+            manual.split(|c: char| c.is_whitespace() || c == ',').any(|word| word == &name[4..]),
+            "{name}"
+        );
+    }
+    each_mode(MODES, |f| {
+        let numbers: Vec<c_long> = forbidden().iter().map(|call| call.1).collect();
+        let script: String =
+            numbers.iter().map(|number| format!("op syscall {number}; ")).collect();
+        assert_eq!(
+            f.ok(&format!("ib --seccomp -- sh -c '{script}' | sort | uniq -c | xargs")),
+            format!("{} EPERM", numbers.len())
+        );
+    });
+    // The control, on a host with no filter of its own.
+    each_user(|f| {
+        for number in [SYS_keyctl, SYS_mount, SYS_io_uring_enter] {
+            assert_ne!(f.ok(&format!("ib -- op syscall {number}")), "EPERM");
+        }
+    });
+}
+
+#[test]
+fn terminal_injection_is_refused_however_it_is_spelled() {
+    each_user(|f| {
+        // The descriptor is -1, so nothing is typed anywhere.
+        for request in [TIOCSTI, TIOCLINUX, TIOCSTI | 1 << 32] {
+            let call = format!("op syscall {SYS_ioctl} {request}");
+            assert_eq!(f.ok(&format!("ib -- {call}; ib --seccomp -- {call}")), "errno 9\nEPERM");
+        }
+        assert_eq!(
+            f.ok(&format!("ib --seccomp -- op syscall {SYS_ioctl} {TIOCGWINSZ}")),
+            "errno 9"
+        );
+    });
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn another_abi_is_no_way_around() {
+    each_user(|f| {
+        let x32 = format!("op syscall {}", 0x4000_0000 | SYS_keyctl);
+        assert_ne!(f.ok(&format!("ib -- {x32}")), "EPERM");
+        assert_eq!(f.ok(&format!("ib --seccomp -- {x32}")), "EPERM");
+        // A kernel without 32-bit calls has no such way to close.
+        if f.sh("ulimit -c 0; op i386-getpid").out == "ok" {
+            assert_eq!(f.ok("ib -- op i386-getpid; ib --explain -- op i386-getpid"), "ok\nok");
+            f.sh("ulimit -c 0; ib --seccomp -- op i386-getpid; true").exits(128 + SIGSYS, "");
+        }
+    });
+}
+
+#[test]
+fn ordinary_programs_run_under_it() {
+    if !have_programs(&["git", "python3", "node"]) {
+        return;
+    }
+    each_user(|f| {
+        f.git_init();
+        f.write("m.c", "int main(void) { return 0; }");
+        let work = r#"cc m.c -o m; ./m; git add .; git commit -qm m
+            python3 -c "import asyncio; print(asyncio.run(asyncio.to_thread(int)))"
+            node -e "fs.promises.writeFile(\"n\", \"1\").then(() => console.log(child_process.execSync(\"cat n\") + \"\"))""#;
+        assert_eq!(f.ok(&format!("ib --seccomp -- sh -ec '{work}'")), "0\n1");
+    });
+}
+
+/// A filter in bubblewrap's format, under which one call fails.
+fn filter(call: c_long, errno: i32) -> Vec<u8> {
+    let program = [
+        (0x20_u16, 0, 0),
+        (0x15, 1, call as u32),
+        (6, 0, SECCOMP_RET_ERRNO | errno as u32),
+        (6, 0, SECCOMP_RET_ALLOW),
+    ];
+    program
+        .iter()
+        .flat_map(|&(code, jf, k)| [&code.to_ne_bytes()[..], &[0, jf], &k.to_ne_bytes()].concat())
+        .collect()
+}
+
+#[test]
+fn the_callers_filters_are_loaded_and_not_inherited() {
+    each_mode(MODES, |f| {
+        f.write("$W/a", filter(SYS_mkdirat, EBUSY));
+        f.write("$W/b", filter(SYS_unlinkat, ENXIO));
+        let script = "op mkdir new; op unlink src/main; op create made; test ! -e /proc/self/fd/5";
+        assert_eq!(f.ok(&format!("cat $W/b | ib --seccomp-fd 5 --seccomp --seccomp-fd 6 --seccomp-fd 5 -- sh -c '{script}' 5<$W/a 6<&0")), "EBUSY\nENXIO\nok");
+        assert_eq!(f.ok("op mkdir new; op unlink src/main"), "ok\nok");
+    });
+}
+
+#[test]
+fn a_bad_filter_is_refused() {
+    each_user(|f| {
+        for (source, words) in [
+            ("echo odd |", "8 bytes each"),
+            (": |", "8 bytes each"),
+            ("yes |", "4,096"),
+            ("echo garbage |", "valid classic BPF"),
+        ] {
+            f.rejects(&format!("{source} ib --seccomp-fd 0"), words);
+        }
+        f.rejects("ib --seccomp-fd 5 --status-fd 5 5<>$W/events", "a descriptor each");
+    });
+}

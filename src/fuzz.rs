@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use crate::host::git;
 use crate::text::{from_bytes, quote};
 use crate::{cli, plan, policy};
 
@@ -33,12 +34,12 @@ pub fn policy(bytes: &[u8]) {
 
 /// A `.git` file, or a git configuration.
 pub fn git(bytes: &[u8]) {
-    let mut paths = vec![plan::gather::git::files::gitdir_line(bytes)];
-    plan::gather::git::files::for_each_setting(bytes, |setting| paths.push(setting.path()));
+    let mut paths = vec![git::layout::gitdir_line(bytes)];
+    git::config::for_each_setting(bytes, |setting| paths.push(setting.path()));
     assert!(paths.iter().flatten().all(|path| !path.as_os_str().is_empty()));
 }
 
 /// An ssh configuration.
 pub fn ssh(bytes: &[u8]) {
-    assert!(crate::compat::ssh::includes(bytes).iter().all(|path| !path.as_os_str().is_empty()));
+    assert!(plan::gather::ssh::includes(bytes).iter().all(|path| !path.as_os_str().is_empty()));
 }

@@ -29,52 +29,45 @@
 //!
 //! # The crate
 //!
-//! Data flows one way, from arguments to `Policy` to gathered facts to a `Spec` to a backend, and
-//! imports point the other way. Nothing that enforces imports an extra, and only `cli` prints.
+//! Data flows one way: from arguments to a `Policy`, to a `Plan` with its `Spec`, to the kernel.
+//! The modules import each other without a cycle, and only `cli` prints.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `policy` | What was asked: rules, the JSON format, presets |
-//! | `plan` | What will be enforced: `gather` reads the host, `decide` gives each request one outcome |
-//! | `compat` | What keeps ordinary programs working: `TMPDIR`, ssh, make's jobserver |
-//! | `backend` | Enforcing a `Spec`: the Linux pipeline, macOS's Seatbelt, the refusal elsewhere |
-//! | `launch` | Choosing the mode, and the steps from a plan to the backend |
-//! | `process` | The helper that a library caller spawns, and the resident parent |
-//! | `canary` | Real writes that prove a boundary, for `--check` and macOS |
-//! | `explain`, `snapshot`, `hazards` | Extras: the watcher and its advice, copies of the root, warnings |
-//! | `tracked` | git's index, for the last two |
+//! | `policy` | What was asked: rules, the JSON format, variables and presets |
+//! | `host` | Reading the host: paths, regular files, patterns and git |
+//! | `plan` | What will be enforced: the grants, the restrictions, and which of them wins |
+//! | `boundary` | A `Spec` and what enforces it: the Linux pipeline, macOS's Seatbelt, a refusal elsewhere |
+//! | `launch` | The steps from a `Policy` to `execve`, the helper, and the library's `Command` |
+//! | `extras` | Everything that enforces no rule |
 //! | `cli` | Arguments and output |
-//! | `error`, `event`, `text` | Refusals, status lines and quoting |
+//! | `error`, `paths`, `status`, `text` | Refusals, comparing paths, status lines and quoting |
 
-// Parts of a plan serve only some backends. The Linux build is the one that finds dead code.
+// Parts of a plan serve only some platforms. The Linux build is the one that finds dead code.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
-mod backend;
-mod canary;
+mod boundary;
 mod cli;
-mod compat;
 mod error;
-mod event;
-#[cfg(target_os = "linux")]
-mod explain;
+mod extras;
 #[cfg(fuzzing)]
 pub mod fuzz;
-mod hazards;
+mod host;
 mod launch;
+mod paths;
 mod plan;
 mod policy;
-mod process;
-mod snapshot;
+mod status;
 mod text;
-mod tracked;
 
+pub use boundary::{Access, Isolation, Mode, Rule};
 #[doc(hidden)]
 pub use cli::main;
 pub use error::{Error, ErrorKind};
-pub use plan::{Plan, Rule, Unenforced, Verdict};
-pub use policy::{Access, Isolation, Mode, Policy};
-pub use process::helper::init;
-pub use process::spawn::{Command, Started};
+pub use launch::command::{Command, Started};
+pub use launch::helper::init;
+pub use plan::{Plan, Unenforced, Verdict};
+pub use policy::Policy;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

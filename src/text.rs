@@ -62,27 +62,28 @@ pub(crate) fn printable(text: &str) -> String {
     safe
 }
 
-/// The known name that the fewest edits turn `word` into.
+/// The known name that is most like `word`.
 pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Names are short. The cut keeps a huge one from costing quadratic time.
-    let head = |text: &str| -> Vec<u8> { text.bytes().take(40).collect() };
+    let head = |text: &str| -> String { text.chars().take(40).collect() };
     let word = head(word).to_ascii_lowercase();
-    known.into_iter().min_by_key(|name| distance(&word, &head(name)))
+    let unlikeness = |name: &&str| 1.0 - strsim::jaro(&word, &head(name));
+    known.into_iter().min_by(|a, b| unlikeness(a).total_cmp(&unlikeness(b)))
 }
 
-/// Edit distance, in which a replaced letter counts as one removed and one added.
-fn distance(from: &[u8], to: &[u8]) -> usize {
-    let mut row: Vec<usize> = (0..=to.len()).collect();
-    for letter in from {
-        let mut diagonal = row[0];
-        row[0] += 1;
-        for (index, other) in to.iter().enumerate() {
-            let above = row[index + 1];
-            row[index + 1] = if letter == other { diagonal } else { above.min(row[index]) + 1 };
-            diagonal = above;
-        }
+/// Rows as aligned columns.
+pub(crate) fn table(rows: &[Vec<String>]) -> String {
+    let mut widths: Vec<usize> = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for (index, cell) in
+        rows.iter().flat_map(|row| row[..row.len().saturating_sub(1)].iter().enumerate())
+    {
+        widths[index] = widths[index].max(cell.chars().count().min(60));
     }
-    row[to.len()]
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  "));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
 }
 
 /// Sets `key` to a path. One that is not UTF-8 is also given whole, as numbers, in `KEY_bytes`.

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use argh::FromArgs;
 
+use crate::boundary::{Isolation, Mode};
 use crate::error::{Result, error};
-use crate::policy::{Isolation, Mode};
 use crate::text::{from_bytes, nearest, printable, quote};
 
 /// Run COMMAND so that it reads what you can read, and writes only inside DIR.

@@ -6,14 +6,15 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::table;
+use crate::boundary::{Isolation, Rule};
 use crate::error::Result;
-use crate::plan::{Plan, Rule, Skipped, Unenforced};
+use crate::extras::compat;
+use crate::launch::event;
+use crate::plan::{Plan, Skipped, Unenforced};
 use crate::policy::json::Entry;
 use crate::policy::presets::{Catalogue, Preset};
-use crate::policy::{Isolation, Naming, PolicyFile};
-use crate::text::{printable, quote, with_path};
-use crate::{compat, event};
+use crate::policy::{Naming, PolicyFile};
+use crate::text::{printable, quote, table, with_path};
 
 fn rule(rule: &Rule) -> Value {
     with_path(json!({"access": rule.access, "origin": rule.origin}), "path", &rule.path)

@@ -1,21 +1,23 @@
 //! The `inbounds` command: arguments in, and the only printing in the crate.
 
 pub(crate) mod arguments;
-mod check;
+mod flags;
 mod inspect;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 
 use self::arguments::{Action, Flags, Parsed};
-use crate::backend;
+use self::flags::{adopt, policy};
+use crate::boundary::{self, Mode};
 use crate::error::{Result, Step, error};
-use crate::event::Status;
-use crate::launch::{self, Listener, Purpose};
+use crate::extras::check;
+use crate::launch::helper;
+use crate::launch::{self, Audience, Purpose};
 use crate::plan::Plan;
-use crate::policy::{Mode, Policy, PolicyFile};
-use crate::process::{self, helper};
+use crate::policy::{Policy, PolicyFile};
+use crate::status::Status;
 
 /// The binary's `main`: takes the arguments after the program's name, and gives the exit status.
 pub fn main(arguments: Vec<OsString>) -> u8 {
@@ -48,7 +50,7 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
     let purpose = if matches!(action, Action::DryRun) { Purpose::DryRun } else { Purpose::Launch };
     let resolve = |flags: Flags| -> Result<(Policy, Plan)> {
         let policy = policy(flags)?;
-        let rehearse = |plan: &Plan| plan.spec().map_or(Ok(()), backend::rehearse);
+        let rehearse = |plan: &Plan| plan.spec().map_or(Ok(()), boundary::rehearse);
         let plan = launch::resolve(&policy, purpose, rehearse)?;
         plan.warnings.iter().for_each(|warning| say(warning));
         Ok((policy, plan))
@@ -59,7 +61,7 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
             if explain && plan.is_contained() {
                 return explained(&policy, plan, command, status);
             }
-            return process::run(launch::prepare(plan, Some(LISTENER))?, command, status, say);
+            return launch::run(launch::prepare(plan, Some(PERSON))?, command, status, say);
         }
         Action::DryRun => (inspect::plan(&resolve(flags)?.1, json), true),
         Action::Query(path) => inspect::query(&resolve(flags)?.1, &path, json),
@@ -70,41 +72,6 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
         }
     };
     print(&text).map(|()| u8::from(!is_yes))
-}
-
-fn policy(flags: Flags) -> Result<Policy> {
-    let root =
-        flags.root.ok_or_else(|| error!(Usage, "--root is required, as in --root \"$PWD\""))?;
-    let mut policy = Policy::new(root)
-        .skip_missing(flags.skip_missing)
-        .seccomp(flags.seccomp)
-        .kill_leftovers(flags.kill_leftovers)
-        .mode(flags.mode.unwrap_or(Mode::Full));
-    policy = flags.write.into_iter().fold(policy, Policy::write);
-    policy = flags.write_new.into_iter().fold(policy, Policy::write_new);
-    policy = flags.protect.into_iter().fold(policy, Policy::protect);
-    policy = flags.hide.into_iter().fold(policy, Policy::hide);
-    policy = flags.scratch.into_iter().fold(policy, Policy::scratch);
-    policy = flags.overlay.into_iter().fold(policy, Policy::overlay);
-    policy = flags.protect_glob.into_iter().fold(policy, Policy::protect_glob);
-    policy = flags.hide_glob.into_iter().fold(policy, Policy::hide_glob);
-    policy = flags.snapshot.into_iter().fold(policy, Policy::snapshot);
-    policy = flags.preset.into_iter().fold(policy, Policy::preset);
-    policy = flags.isolate.into_iter().fold(policy, Policy::isolate);
-
-    // The kernel lets the filter loaded last win a tie, so the numbers fix the order.
-    let mut numbers = flags.seccomp_fd;
-    numbers.sort_unstable();
-    numbers.dedup();
-    for number in numbers {
-        if flags.status_fd == Some(number) {
-            return Err(error!(Usage, "--seccomp-fd and --status-fd need a descriptor each"));
-        }
-        let (mut program, action) = (Vec::new(), format_args!("read --seccomp-fd {number}"));
-        adopt(number, "--seccomp-fd")?.take(1 << 16).read_to_end(&mut program).step(action)?;
-        policy = policy.seccomp_filter(program);
-    }
-    flags.policy.iter().try_fold(policy, Policy::load)
 }
 
 fn status_file(number: i32) -> Result<File> {
@@ -118,28 +85,10 @@ fn status_file(number: i32) -> Result<File> {
     adopt(number, "--status-fd")
 }
 
-#[cfg(unix)]
-fn adopt(number: i32, flag: &str) -> Result<File> {
-    backend::unix::sys::adopt(number).map_err(|_| {
-        error!(
-            Usage,
-            "{flag} {number} is not open; redirect it, as in {number}>FILE or {number}<FILE"
-        )
-    })
-}
-
-#[cfg(not(unix))]
-fn adopt(_: i32, flag: &str) -> Result<File> {
-    Err(error!(
-        Usage,
-        "{flag} needs numbered descriptors, which this platform lacks; use --dry-run --json"
-    ))
-}
-
 #[cfg(target_os = "linux")]
 fn explained(policy: &Policy, plan: Plan, command: &[OsString], status: &mut Status) -> Result<u8> {
-    let prepared = launch::prepare(plan, Some(LISTENER))?;
-    let (report, ending) = crate::explain::run(policy, prepared, command, status)?;
+    let prepared = launch::prepare(plan, Some(PERSON))?;
+    let (report, ending) = crate::extras::explain::run(policy, prepared, command, status)?;
     report.iter().for_each(|message| say(message));
     Ok(ending.pass_to_caller())
 }
@@ -149,7 +98,7 @@ fn explained(_: &Policy, _: Plan, _: &[OsString], _: &mut Status) -> Result<u8> 
     Err(error!(Unenforceable, "--explain needs Linux; drop it, and ask about a path with --query"))
 }
 
-const LISTENER: Listener = Listener {
+const PERSON: Audience = Audience {
     warn: say,
     progress: |progress| {
         if io::stderr().is_terminal() {
@@ -160,7 +109,7 @@ const LISTENER: Listener = Listener {
 
 fn survive_closed_pipes() {
     #[cfg(unix)]
-    backend::unix::sys::survive_closed_pipes();
+    boundary::unix::sys::survive_closed_pipes();
 }
 
 /// One message on stderr, in one write. If that fails there is nowhere left to say so.
@@ -172,19 +121,4 @@ fn say(message: &str) {
 fn print(text: &str) -> Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(text.as_bytes()).and_then(|()| out.flush()).step("write to standard output")
-}
-
-/// Rows as aligned columns.
-fn table(rows: &[Vec<String>]) -> String {
-    let mut widths: Vec<usize> = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
-    for (index, cell) in
-        rows.iter().flat_map(|row| row[..row.len().saturating_sub(1)].iter().enumerate())
-    {
-        widths[index] = widths[index].max(cell.chars().count().min(60));
-    }
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  "));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
 }

@@ -1,18 +1,24 @@
 //! From a policy to a running command, in three steps: `resolve` chooses the mode and gives a plan,
 //! `prepare` writes on the host, and `start` confines this process and runs the command.
 
+pub(crate) mod command;
+pub(crate) mod event;
+pub(crate) mod helper;
 mod mode;
 mod prepare;
+mod run;
 mod start;
 
 pub(crate) use self::mode::resolve_as;
 use self::mode::{ABI_WITHOUT_RENAMES, choose_mode};
-pub(crate) use self::prepare::{Listener, prepare};
+pub(crate) use self::prepare::{Audience, prepare};
+pub(crate) use self::run::run;
 pub(crate) use self::start::{Prepared, start};
+use crate::boundary::{self, Layers};
 use crate::error::Result;
-use crate::plan::{Layers, Plan};
+use crate::extras::hazards;
+use crate::plan::Plan;
 use crate::policy::Policy;
-use crate::{backend, hazards};
 
 /// Whether a plan is resolved to be shown, which can afford the slower checks for warnings.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +38,7 @@ pub(crate) fn resolve(
         None => choose_mode(policy, rehearse)?,
     };
     let has_landlock = plan.spec().is_some_and(|spec| spec.layers().has_landlock());
-    if has_landlock && backend::landlock_abi() == ABI_WITHOUT_RENAMES {
+    if has_landlock && boundary::landlock_abi() == ABI_WITHOUT_RENAMES {
         plan.warnings.push(
             "on this kernel's Landlock (ABI 1) no rename or link crosses directories, which breaks \
              cargo and git mv; use --mode mounts, or Linux 5.19 or later"

@@ -1,9 +1,9 @@
 //! Resolving a policy in one mode, and choosing the mode for `auto`.
 
-use crate::backend;
+use crate::boundary::{self, Enforcer, Layers, Mode, Platform};
 use crate::error::{ErrorKind, Result, error};
-use crate::plan::{self, Enforcer, Layers, Plan, Platform};
-use crate::policy::{Mode, Policy};
+use crate::plan::{self, Plan};
+use crate::policy::Policy;
 use crate::text::quote;
 
 /// On this Landlock ABI no rename or link crosses directories, even inside the root.
@@ -11,9 +11,9 @@ pub(super) const ABI_WITHOUT_RENAMES: u32 = 1;
 
 pub(crate) fn resolve_as(policy: &Policy, layers: Layers) -> Result<Plan> {
     let enforcer = Enforcer { platform: Platform::HOST, layers };
-    let plan = plan::resolve(policy, enforcer, backend::landlock_abi())?;
+    let plan = plan::resolve(policy, enforcer, boundary::landlock_abi())?;
     if let Some(spec) = plan.spec().filter(|_| plan.is_contained()) {
-        backend::vet(spec)?;
+        boundary::vet(spec)?;
         if plan.extras.kill_leftovers && Platform::HOST != Platform::Linux {
             return Err(error!(Unenforceable, "--kill-leftovers needs Linux; drop it"));
         }
@@ -32,7 +32,7 @@ pub(super) fn choose_mode(policy: &Policy, rehearse: impl Fn(&Plan) -> Result<()
         Ok(plan)
     };
     // Only the host's refusal is a reason to enforce less. Any other failure stays one.
-    let abi = backend::landlock_abi();
+    let abi = boundary::landlock_abi();
     let trial = match abi {
         ABI_WITHOUT_RENAMES => {
             let why = "this kernel's Landlock (ABI 1) would break renames inside the root";

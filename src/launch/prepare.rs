@@ -3,36 +3,36 @@
 use std::path::{Path, PathBuf};
 
 use super::Prepared;
-use crate::backend;
+use crate::boundary::{self, Rule, Spec};
 use crate::error::{Result, error};
-use crate::plan::{self, Plan, Snapshots, Spec, Unenforced};
-use crate::snapshot::{self, Progress};
+use crate::extras::snapshot::{self, Progress};
+use crate::plan::{Plan, Snapshots, Unenforced};
 use crate::text::Word;
 
 /// How a launch tells a person what it finds after its plan was resolved.
 #[derive(Clone, Copy)]
-pub(crate) struct Listener {
+pub(crate) struct Audience {
     pub(crate) warn: fn(&str),
     pub(crate) progress: fn(Progress),
 }
 
-impl Listener {
+impl Audience {
     /// Shows nothing. The warnings are still in the `contained` event.
     pub(crate) const SILENT: Self = Self { warn: |_| (), progress: |_| () };
 }
 
-/// Takes the steps that write on the host. With no `listener`, whatever would draw a warning stops
+/// Takes the steps that write on the host. With no `audience`, whatever would draw a warning stops
 /// the launch, since the caller would go on believing that the plan holds and the work is saved.
-pub(crate) fn prepare(mut plan: Plan, listener: Option<Listener>) -> Result<Prepared> {
-    let told = plan.warnings.len();
+pub(crate) fn prepare(mut plan: Plan, audience: Option<Audience>) -> Result<Prepared> {
+    let already_printed = plan.warnings.len();
     for creation in std::mem::take(&mut plan.creations) {
-        let Some(failure) = backend::create(&creation)? else { continue };
-        if listener.is_none() {
+        let Some(failure) = boundary::create(&creation)? else { continue };
+        if audience.is_none() {
             return Err(failure);
         }
         let lost;
         (plan, lost) = plan.without(|rule| rule.path == creation.path);
-        for plan::Rule { path, access, origin, .. } in lost {
+        for Rule { path, access, origin, .. } in lost {
             plan.warnings.push(format!(
                 "{failure}, or the rule to {} it ({origin}) does not hold",
                 access.name()
@@ -40,8 +40,8 @@ pub(crate) fn prepare(mut plan: Plan, listener: Option<Listener>) -> Result<Prep
             plan.unenforced.push(Unenforced { path, access, origin, reason: failure.to_string() });
         }
     }
-    let is_unheard = listener.is_none();
-    let Listener { warn, progress } = listener.unwrap_or(Listener::SILENT);
+    let is_unheard = audience.is_none();
+    let Audience { warn, progress } = audience.unwrap_or(Audience::SILENT);
     let mut snapshot = None;
     if let (Some(spec), Some(Snapshots { store, git_directories })) =
         (plan.spec(), &plan.extras.snapshot)
@@ -57,7 +57,7 @@ pub(crate) fn prepare(mut plan: Plan, listener: Option<Listener>) -> Result<Prep
         }
         plan.warnings.extend(warnings);
     }
-    plan.warnings[told..].iter().for_each(|warning| warn(warning));
+    plan.warnings[already_printed..].iter().for_each(|warning| warn(warning));
     Ok(Prepared { plan, snapshot, warn })
 }
 

@@ -4,12 +4,13 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use super::event;
+use crate::boundary::{self, Access};
 use crate::error::Result;
-use crate::event::{self, Status};
+use crate::extras::compat;
 use crate::plan::{Plan, Unenforced};
-use crate::policy::{Access, Origin};
+use crate::status::Status;
 use crate::text::quote;
-use crate::{backend, compat};
 
 /// A plan whose paths exist and whose snapshot has been taken.
 pub(crate) struct Prepared {
@@ -29,9 +30,9 @@ pub(crate) fn start(
 ) -> Result<Infallible> {
     let Some(spec) = plan.spec() else {
         status.send(|| event::starting(&plan, None, None))?;
-        return backend::run_unconfined(command);
+        return boundary::run_unconfined(command);
     };
-    backend::confine(spec)?;
+    boundary::confine(spec)?;
 
     // The temporary directory can lie in scratch space, so it is made from inside.
     let mut temp = compat::temp_for(&plan, spec);
@@ -41,11 +42,11 @@ pub(crate) fn start(
         temp = compat::Temp::default();
     }
     for (name, value) in compat::variables(&plan, spec, &temp) {
-        backend::set_variable(&name, value.as_deref());
+        boundary::set_variable(&name, value.as_deref());
     }
     compat::keep_runtime_directory_private(spec);
     observe()?;
-    backend::execute(spec, command, status, &|| {
+    boundary::execute(spec, command, status, &|| {
         event::starting(&plan, gap.as_ref(), snapshot.as_deref())
     })
 }
@@ -53,7 +54,7 @@ pub(crate) fn start(
 /// Makes the temporary directory and its files, or gives the gap and a warning of it.
 fn create_temp(temp: &compat::Temp) -> std::result::Result<(), (Unenforced, String)> {
     for creation in &temp.creations {
-        let Some(failure) = backend::create(creation).unwrap_or_else(Some) else { continue };
+        let Some(failure) = boundary::create(creation).unwrap_or_else(Some) else { continue };
         // The directory comes first.
         let path = temp.creations[0].path.clone();
         let warning = format!(
@@ -61,7 +62,7 @@ fn create_temp(temp: &compat::Temp) -> std::result::Result<(), (Unenforced, Stri
              that you grant",
             quote(&path)
         );
-        let (access, origin) = (Access::Write, Origin::Default);
+        let (access, origin) = (Access::Write, "default".to_owned());
         return Err((Unenforced { path, access, origin, reason: failure.to_string() }, warning));
     }
     Ok(())

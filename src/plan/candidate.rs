@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use super::{Creation, Object, Obstacle};
+use crate::boundary::{Access, Creation, Object, Obstacle};
 use crate::error::{Error, error};
-use crate::policy::{Access, Need, Origin};
+use crate::policy::{Need, Origin};
 use crate::text::quote;
 
 /// What is asked for at a path, by whom, and how firmly.

@@ -6,11 +6,8 @@
 mod candidate;
 mod decide;
 pub(crate) mod gather;
-mod object;
 mod outcome;
-pub(crate) mod paths;
 mod resolve;
-mod spec;
 mod verdict;
 mod wire;
 
@@ -18,15 +15,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::object::{Kind, Object, Place};
 pub(crate) use self::resolve::resolve;
-pub use self::spec::Rule;
-pub(crate) use self::spec::{
-    Creation, Enforcer, Layers, OUR_SOURCE, Obstacle, OwnCopy, Owner, Platform, Spec, Target,
-};
 pub use self::verdict::Verdict;
-use crate::policy::{Access, Mode, Origin};
+use crate::boundary::{Access, Creation, Mode, Platform, Rule, Spec};
 use crate::text::{Word, lossless};
+
+pub(crate) const SHARED_MEMORY: &str = "/dev/shm";
+
+/// How the name of our temporary directory starts inside a git directory, where `git clean` spares it.
+pub(crate) const TEMP_IN_GIT: &str = "inbounds-tmp";
 
 /// A checked policy: absolute paths, no symlinks, and no rule that changes nothing.
 ///
@@ -37,7 +34,7 @@ use crate::text::{Word, lossless};
 /// Its serialized form is how a plan reaches the helper. The fields are not for other readers. A
 /// malformed one is refused, but trust it no more than a policy: it can grant a directory or opt out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(into = "wire::Plan", try_from = "wire::Plan")]
+#[serde(into = "wire::SerializedPlan", try_from = "wire::SerializedPlan")]
 pub struct Plan {
     pub(crate) root: PathBuf,
     pub(crate) state: State,
@@ -175,7 +172,7 @@ pub struct Unenforced {
     #[serde(with = "lossless")]
     pub(crate) path: PathBuf,
     pub(crate) access: Access,
-    pub(crate) origin: Origin,
+    pub(crate) origin: String,
     pub(crate) reason: String,
 }
 
@@ -201,5 +198,5 @@ impl Unenforced {
 pub(crate) struct Skipped {
     pub(crate) path: PathBuf,
     pub(crate) access: Access,
-    pub(crate) origin: Origin,
+    pub(crate) origin: String,
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use super::candidate::{Candidate, Claim, Lookup, refusal};
 use super::decide::Outcome;
-use super::{Creation, Obstacle, Rule, Skipped, Target, Unenforced};
+use super::{Skipped, Unenforced};
+use crate::boundary::{Creation, Obstacle, Rule, Target};
 use crate::error::{ErrorKind, Result};
 use crate::policy::Origin;
 use crate::text::quote;
@@ -74,15 +75,20 @@ pub(super) fn sort(outcomes: Vec<(Candidate, Outcome)>) -> Result<Sorted> {
 
         match outcome {
             Outcome::Enforced(target) | Outcome::Redirected(target, _) => {
-                sorted.rules.push(Rule { path, access, origin, target });
+                sorted.rules.push(Rule { path, access, origin: origin.to_string(), target });
             }
             Outcome::Skipped | Outcome::SkippedWithWarning(_) => {
-                sorted.skipped.push(Skipped { path, access, origin });
+                sorted.skipped.push(Skipped { path, access, origin: origin.to_string() });
             }
             Outcome::Unenforced(why) | Outcome::UnenforcedWithWarning(why) => {
                 // Of several for one path, the strongest comes last and is the one to show.
                 sorted.unenforced.pop_if(|last| last.path == path);
-                sorted.unenforced.push(Unenforced { path, access, origin, reason: why.cause });
+                sorted.unenforced.push(Unenforced {
+                    path,
+                    access,
+                    origin: origin.to_string(),
+                    reason: why.cause,
+                });
             }
             Outcome::Redundant | Outcome::Refused(_) | Outcome::Unenforceable(_) => {}
         }

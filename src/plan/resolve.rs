@@ -5,13 +5,11 @@ use std::ffi::OsString;
 use super::candidate::{Candidate, Lookup, Scope};
 use super::decide::decide;
 use super::gather::{Gatherer, devices, git, mounts, projects, store, throwaway};
-use super::paths::within;
-use super::{
-    Enforcer, Extras, Kind, Obstacle, Plan, Platform, Setting, Snapshots, Spec, State, outcome,
-};
-use crate::compat;
+use super::{Extras, Plan, Setting, Snapshots, State, outcome};
+use crate::boundary::{Enforcer, Isolation, Kind, Obstacle, Platform, Spec};
 use crate::error::{Result, error};
-use crate::policy::{Computed, Isolation, Origin, Policy, Selection};
+use crate::paths::within;
+use crate::policy::{Computed, Origin, Policy, Selection};
 use crate::text::{Word, quote};
 
 /// Resolves `policy` for one enforcer, on a kernel with that Landlock ABI (0 for none). It reads
@@ -81,7 +79,12 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
     };
     devices.retain(|device| !spec.access_at(&device.path).covers());
     spec.devices = devices;
-    spec.copies = compat::ssh_copies(&spec, &homes.all(), &mut resolver);
+    #[cfg(unix)]
+    let copies = super::gather::ssh::copies(&spec, &homes.all(), &mut resolver);
+    #[cfg(unix)]
+    {
+        spec.copies = copies;
+    }
 
     sorted.creations.extend(store.iter().flat_map(|store| store.creation.clone()));
     sorted.creations.sort_by(|a, b| (&a.path, &a.content).cmp(&(&b.path, &b.content)));

@@ -4,12 +4,11 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::gather::{look, walk};
-use super::paths::{self, within};
-use super::{Kind, Plan, Platform, Rule, Spec};
+use super::Plan;
+use crate::boundary::{Access, Kind, Platform, Rule, Spec};
 use crate::error::describe;
-use crate::policy::Access;
-use crate::text::quote;
+use crate::host::{look, walk};
+use crate::paths::{self, within};
 
 /// The answer of [`Plan::verdict`]. It displays as the reason, in words.
 #[derive(Clone, Debug)]
@@ -63,19 +62,6 @@ impl Display for Verdict<'_> {
             Basis::OptedOut => out.write_str("the project has opted out of containment"),
             Basis::Unresolved(why) => write!(out, "it cannot be resolved: {why}"),
         }
-    }
-}
-
-impl Display for Rule {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = match self.access {
-            Access::Write => "granted",
-            Access::Overlay => "overlaid",
-            Access::Scratch => "private",
-            Access::Protect => "protected",
-            Access::Hide => "hidden",
-        };
-        write!(out, "{state} by {} {} ({})", self.access.name(), quote(&self.path), self.origin)
     }
 }
 

@@ -9,12 +9,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Enforcer, Extras, Kind, Layers, Object, OwnCopy, Owner, Place, Platform, Spec, State, Target,
-    Unenforced,
+use super::{Extras, State, Unenforced};
+use crate::boundary::{
+    Creation, Enforcer, Isolation, Layers, Mode, OwnCopy, Place, Platform, Rule, Spec,
 };
 use crate::error::{Error, error};
-use crate::policy::{Access, Isolation, Mode, Need, Origin};
 use crate::text::{Word, lossless};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -23,17 +22,17 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Plan {
+pub(super) struct SerializedPlan {
     #[serde(with = "lossless")]
     root: PathBuf,
     platform: Platform,
     mode: Mode,
     opt_out: Option<OptOut>,
-    rules: Vec<super::Rule>,
+    rules: Vec<Rule>,
     devices: Vec<Place>,
     cover_proc: bool,
     copies: Vec<OwnCopy>,
-    creations: Vec<super::Creation>,
+    creations: Vec<Creation>,
     unenforced: Vec<Unenforced>,
     isolate: Vec<Isolation>,
     seccomp: bool,
@@ -51,7 +50,7 @@ struct OptOut {
     policy: PathBuf,
 }
 
-impl From<super::Plan> for Plan {
+impl From<super::Plan> for SerializedPlan {
     fn from(plan: super::Plan) -> Self {
         let mode = plan.mode();
         let super::Plan { root, state, creations, unenforced, extras, .. } = plan;
@@ -108,11 +107,11 @@ impl From<super::Plan> for Plan {
     }
 }
 
-impl TryFrom<Plan> for super::Plan {
+impl TryFrom<SerializedPlan> for super::Plan {
     type Error = Error;
 
-    fn try_from(wire: Plan) -> Result<Self, Error> {
-        let Plan {
+    fn try_from(wire: SerializedPlan) -> Result<Self, Error> {
+        let SerializedPlan {
             root,
             platform,
             mode,
@@ -155,81 +154,5 @@ impl TryFrom<Plan> for super::Plan {
         };
         spec.check()?;
         Ok(Self { creations, unenforced, extras, ..Self::new(root, State::Contained(spec)) })
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Rule {
-    #[serde(with = "lossless")]
-    path: PathBuf,
-    access: Access,
-    origin: Origin,
-    object: Expected,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Expected {
-    kind: Kind,
-    /// Null for what does not exist yet.
-    id: Option<(u64, u64)>,
-    /// The content of what is made in an overlay. For a directory it is empty.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    in_overlay: Option<String>,
-}
-
-impl From<super::Rule> for Rule {
-    fn from(super::Rule { path, access, origin, target }: super::Rule) -> Self {
-        let kind = target.kind();
-        let (id, in_overlay) = match target {
-            Target::Existing(object) => (Some(object.id), None),
-            Target::ToCreate(_) => (None, None),
-            Target::InOverlay(content) => (None, Some(content.unwrap_or_default())),
-        };
-        Self { path, access, origin, object: Expected { kind, id, in_overlay } }
-    }
-}
-
-impl From<Rule> for super::Rule {
-    fn from(Rule { path, access, origin, object }: Rule) -> Self {
-        let target = match object {
-            Expected { kind, id: Some(id), .. } => Target::Existing(Object { kind, id }),
-            Expected { kind, in_overlay: None, .. } => Target::ToCreate(kind),
-            Expected { kind, in_overlay, .. } => {
-                Target::InOverlay(in_overlay.filter(|_| kind != Kind::Directory))
-            }
-        };
-        Self { path, access, origin, target }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Creation {
-    #[serde(with = "lossless")]
-    path: PathBuf,
-    content: Option<String>,
-    mode: u16,
-    /// It is not required, and it goes to its parent's owner.
-    incidental: bool,
-    /// It goes to its parent's owner although it is required.
-    #[serde(default, skip_serializing_if = "is_default")]
-    owned_like_parent: bool,
-}
-
-impl From<super::Creation> for Creation {
-    fn from(super::Creation { path, content, mode, owner, need }: super::Creation) -> Self {
-        let incidental = need != Need::Required;
-        let owned_like_parent = owner == Owner::OfParent && !incidental;
-        Self { path, content, mode, incidental, owned_like_parent }
-    }
-}
-
-impl From<Creation> for super::Creation {
-    fn from(Creation { path, content, mode, incidental, owned_like_parent }: Creation) -> Self {
-        let owner = if incidental || owned_like_parent { Owner::OfParent } else { Owner::Caller };
-        let need = if incidental { Need::Incidental } else { Need::Required };
-        Self { path, content, mode, owner, need }
     }
 }

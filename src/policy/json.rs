@@ -8,9 +8,10 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::rule::{Access, Computed, IfMissing, Isolation, Naming, Need};
+use super::rule::{Computed, IfMissing, Naming, Need};
 use super::source::{self, Fault};
 use super::variables;
+use crate::boundary::{Access, Isolation};
 use crate::text::nearest;
 
 const VERSION: u64 = 1;

@@ -13,10 +13,10 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use file::PolicyFile;
 pub(crate) use json::Section;
-pub use rule::{Access, Isolation, Mode};
 pub(crate) use rule::{Computed, IfMissing, Naming, Need, Origin, Request};
 pub(crate) use selection::{MOST_RULES, Selection};
 
+use crate::boundary::{Access, Isolation, Mode};
 use crate::error::Error;
 
 /// What a command may write, as asked for. [`Policy::resolve`] checks it and gives a

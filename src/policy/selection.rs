@@ -8,9 +8,9 @@ use super::json::Entry;
 use super::presets::{self, Catalogue, Preset};
 use super::variables::Pieces;
 use super::{
-    Access, Computed, IfMissing, Isolation, Naming, Need, Origin, Policy, PolicyFile, Request,
-    Section, variables,
+    Computed, IfMissing, Naming, Need, Origin, Policy, PolicyFile, Request, Section, variables,
 };
+use crate::boundary::{Access, Isolation};
 use crate::error::{Result, error};
 use crate::text::{from_bytes, printable, quote};
 

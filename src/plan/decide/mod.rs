@@ -6,9 +6,9 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use super::candidate::{Candidate, Claim, Lookup, Scope};
-use super::paths::{order, same, within};
-use super::{Enforcer, Kind, Obstacle, Platform, Target};
-use crate::policy::{Access, Need};
+use crate::boundary::{Access, Enforcer, Kind, Obstacle, Platform, Target};
+use crate::paths::{order, same, within};
+use crate::policy::Need;
 use crate::text::quote;
 
 const NAME_THE_TARGET: &str = "if you mean that target, name it itself";

@@ -1,10 +1,12 @@
 //! Precedence, with no file system. A case is a list of requests, each with its expected outcome.
 
 use super::{Outcome, decide};
+use crate::boundary::Access::{Hide, Overlay, Protect, Scratch, Write};
+use crate::boundary::{
+    Access, Creation, Enforcer, Kind, Layers, Object, Obstacle, Platform, Target,
+};
 use crate::plan::candidate::{Candidate, Claim, Lookup, Scope};
-use crate::plan::{Creation, Enforcer, Kind, Layers, Object, Obstacle, Owner, Platform, Target};
-use crate::policy::Access::{Hide, Overlay, Protect, Scratch, Write};
-use crate::policy::{Access, Need, Origin};
+use crate::policy::{Need, Origin};
 
 fn request(origin: Origin, access: Access, path: &str) -> Candidate {
     let need = if origin.is_users() { Need::Required } else { Need::Incidental };
@@ -44,14 +46,8 @@ impl Candidate {
     }
 
     fn placeholder(self) -> Self {
-        let (path, owner, need) = (self.path.clone(), Owner::OfParent, self.claim.need);
-        self.finding(Lookup::CreateIfWritable(Creation {
-            path,
-            content: None,
-            mode: 0o700,
-            owner,
-            need,
-        }))
+        let creation = Creation::like_parent(self.path.clone(), None, 0o700, true);
+        self.finding(Lookup::CreateIfWritable(creation))
     }
 }
 

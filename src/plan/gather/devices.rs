@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::Gatherer;
-use crate::compat::{self, SHARED_MEMORY};
+use crate::boundary::{Access, Enforcer, Isolation, Kind, Place, Platform};
+use crate::paths::within;
+use crate::plan::SHARED_MEMORY;
 use crate::plan::candidate::{Candidate, Claim, Lookup, Scope};
-use crate::plan::paths::within;
-use crate::plan::{Enforcer, Kind, Place, Platform};
-use crate::policy::{Access, Isolation, Need, Origin};
+use crate::policy::{Need, Origin};
+use crate::text::from_bytes;
+use std::ffi::OsStr;
 
 /// Never all of `/dev`: root could write a disk.
 const LINUX_DEVICES: [&str; 8] = [
@@ -81,8 +83,7 @@ pub(in crate::plan) fn gather(
     let mut named = |path: Option<PathBuf>, kind: Kind| {
         host.resolver.optional(&path.filter(|path| path.is_absolute())?, &[kind])
     };
-    let jobserver =
-        named(env::var_os("MAKEFLAGS").and_then(|flags| compat::jobserver(&flags)), Kind::Fifo);
+    let jobserver = named(env::var_os("MAKEFLAGS").and_then(|flags| jobserver(&flags)), Kind::Fifo);
     let agent = env::var_os("SSH_AUTH_SOCK").filter(|_| !isolate.contains(&Isolation::Sockets));
     let agent = named(agent.map(PathBuf::from), Kind::Socket);
     for Place { path, object } in jobserver.iter().cloned().chain(agent) {
@@ -112,4 +113,20 @@ pub(in crate::plan) fn owns_proc() -> bool {
     };
     #[cfg(not(unix))]
     return false;
+}
+
+/// The FIFO from which GNU make 4.4 and later hands out job slots, as `MAKEFLAGS` names it.
+fn jobserver(flags: &OsStr) -> Option<PathBuf> {
+    let (mut words, mut word): (Vec<Vec<u8>>, Vec<u8>) = Default::default();
+    let mut bytes = flags.as_encoded_bytes().iter().copied();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => word.extend(bytes.next()),
+            b' ' => words.push(std::mem::take(&mut word)),
+            _ => word.push(byte),
+        }
+    }
+    words.push(word);
+    let path = words.iter().rev().find_map(|word| word.strip_prefix(b"--jobserver-auth=fifo:"))?;
+    Some(from_bytes(path).into())
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use super::{Found, Resolver, accounts, is_absent};
+use crate::boundary::Object;
 use crate::error::{Result, describe, error};
-use crate::plan::Object;
-use crate::plan::paths::{same, within};
+use crate::paths::{same, within};
 use crate::text::quote;
 
 struct Home {

@@ -1,7 +1,6 @@
 //! Every read of the host that a plan needs. Each request comes back as a candidate whose path was
 //! found, is absent or could not be looked up. No failure here passes for absence.
 
-mod accounts;
 pub(super) mod devices;
 pub(crate) mod git;
 mod home;
@@ -9,21 +8,23 @@ pub(super) mod mounts;
 mod patterns;
 pub(super) mod projects;
 mod request;
+#[cfg(unix)]
+pub(crate) mod ssh;
 pub(super) mod store;
-pub(crate) mod sys;
 pub(super) mod throwaway;
-mod walk;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use self::home::Homes;
-use self::walk::Retraced;
-pub(crate) use self::walk::{Found, Resolver, is_absent, look, read_small, unless_absent, walk};
 use super::candidate::{Candidate, Claim, Lookup, Scope};
-use super::{Kind, Obstacle, Place, paths};
+use crate::boundary::{Access, Kind, Obstacle, Place};
 use crate::error::{Result, describe, error};
-use crate::policy::{Access, Need, Origin};
+use crate::host::file::read as read_small;
+use crate::host::walk::{self, Retraced};
+use crate::host::{Found, Resolver, accounts, is_absent, look, unless_absent};
+use crate::paths;
+use crate::policy::{Need, Origin};
 use crate::text::quote;
 
 /// Looks at the host, and collects the candidates for `decide`.
@@ -150,7 +151,7 @@ impl Gatherer {
         // Walk there again, to learn the links on the way and the last object that can be reached.
         let (mut links, mut reached): (Vec<Place>, Vec<Place>) = Default::default();
         let mut stopped_in: Option<PathBuf> = None;
-        let walked = walk(&path, true, &mut |step: &Path| {
+        let walked = walk::walk(&path, true, &mut |step: &Path| {
             let entry =
                 look(step).inspect_err(|_| stopped_in = step.parent().map(Path::to_owned))?;
             let list = if entry.0.kind == Kind::Symlink { &mut links } else { &mut reached };

@@ -1,17 +1,15 @@
 //! The host's mounts, where they lie beneath an overlay or would put the kernel's settings in a grant.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Gatherer, unless_absent};
+use super::Gatherer;
+use crate::boundary::mount_table::{self, OWN_TABLE};
+use crate::boundary::{Access, Enforcer, OUR_SOURCE, Platform};
 use crate::error::{Result, Step};
+use crate::paths::{order, same, within};
 use crate::plan::candidate::{Claim, Scope};
-use crate::plan::paths::{order, same, within};
-use crate::plan::{Enforcer, OUR_SOURCE, Platform};
-use crate::policy::{Access, Need, Origin};
-use crate::text::from_bytes;
-
-const TABLE: &str = "/proc/self/mountinfo";
+use crate::policy::{Need, Origin};
 
 /// File systems whose files are the kernel's settings, which root can write without a capability.
 const SETTINGS: [&str; 12] = [
@@ -28,43 +26,6 @@ const SETTINGS: [&str; 12] = [
     "efivarfs",
     "pstore",
 ];
-
-struct Mount<'a> {
-    /// With a space, a tab, a newline or a backslash written as `\` and three octal digits.
-    escaped_path: &'a [u8],
-    file_system: &'a [u8],
-    source: &'a [u8],
-}
-
-impl Mount<'_> {
-    fn path(&self) -> PathBuf {
-        let mut parts = self.escaped_path.split(|&byte| byte == b'\\');
-        let mut bytes = parts.next().unwrap_or_default().to_vec();
-        for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
-            bytes.push(digits.iter().fold(0, |byte: u8, digit| byte << 3 | digit & 7));
-            bytes.extend(rest);
-        }
-        from_bytes(&bytes).into()
-    }
-}
-
-/// Empty where `/proc` is not mounted. Only mode landlock starts there.
-fn read_table() -> io::Result<Vec<u8>> {
-    let mut table = Vec::with_capacity(4096);
-    if let Some(file) = unless_absent(std::fs::File::open(TABLE))? {
-        file.take(u64::MAX).read_to_end(&mut table)?;
-    }
-    Ok(table)
-}
-
-fn parse(table: &[u8]) -> impl Iterator<Item = Mount<'_>> {
-    table.split(|&byte| byte == b'\n').filter_map(|line| {
-        let mut fields = line.split(|&byte| byte == b' ');
-        let escaped_path = fields.nth(4)?;
-        fields.find(|field| *field == b"-")?;
-        Some(Mount { escaped_path, file_system: fields.next()?, source: fields.next()? })
-    })
-}
 
 /// Protects each mount beneath an overlay, and each mount of the kernel's settings in a grant. Gives
 /// the mount points beneath overlays. Call it once every grant and overlay is among the candidates.
@@ -84,9 +45,9 @@ pub(in crate::plan) fn gather(
         need,
         scope,
     };
-    let table = read_table().step(format_args!("read {TABLE}"))?;
+    let table = mount_table::read().step(format_args!("read {OWN_TABLE}"))?;
     let mut beneath_overlays: Vec<PathBuf> = Vec::new();
-    for mount in parse(&table) {
+    for mount in mount_table::parse(&table) {
         let has_settings =
             owns_settings && SETTINGS.iter().any(|name| name.as_bytes() == mount.file_system);
         if !has_settings && overlays.is_empty() {
@@ -113,8 +74,8 @@ pub(in crate::plan) fn gather(
 
 /// Whether a resolved path lies in an overlay or scratch space of an outer inbounds.
 pub(super) fn is_private_to_outer_launch(path: &Path) -> io::Result<bool> {
-    let table = read_table()?;
-    let holders = parse(&table).map(|mount| (mount.path(), mount.source));
+    let table = mount_table::read()?;
+    let holders = mount_table::parse(&table).map(|mount| (mount.path(), mount.source));
     let holders = holders.filter(|(point, _)| within(path, point));
     // Of two mounts on one path the later covers the earlier, and `max_by_key` gives the later.
     let deepest = holders.max_by_key(|(point, _)| point.as_os_str().len());

@@ -6,11 +6,11 @@ use std::fs::{self, FileType};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use super::sys::{LeadingDot, Wildcard};
 use super::{Found, Gatherer, is_absent, look, request, unless_absent, while_trying};
+use crate::boundary::{Kind, Place};
 use crate::error::{Result, error};
+use crate::host::sys::{LeadingDot, Wildcard};
 use crate::plan::candidate::{Claim, Lookup, refusal};
-use crate::plan::{Kind, Place};
 use crate::policy::{MOST_RULES, Need};
 use crate::text::{from_bytes, quote};
 

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::request::{holds_any, unexpanded};
 use super::{Found, Gatherer, unless_absent};
+use crate::boundary::{Access, Enforcer, Object, Place};
 use crate::error::{Result, describe, error};
+use crate::paths;
 use crate::plan::candidate::{Claim, Scope};
-use crate::plan::{Enforcer, Object, Place, paths};
-use crate::policy::{Access, Need, PolicyFile, Section, Selection, variables};
+use crate::policy::{Need, PolicyFile, Section, Selection, variables};
 use crate::text::{printable, quote};
 
 /// An entry of `projects` that names this root.

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use super::walk::has_no_way_back;
 use super::{Found, Gatherer, belongs_to_another, can_write, devices, is_absent, patterns};
-use crate::compat::SHARED_MEMORY;
+use crate::boundary::{Access, Creation, Kind, Object, Obstacle};
 use crate::error::{Result, describe};
+use crate::paths;
+use crate::plan::SHARED_MEMORY;
 use crate::plan::candidate::{Claim, Lookup, Scope, refusal};
-use crate::plan::{Creation, Kind, Object, Obstacle, Owner, paths};
-use crate::policy::{Access, IfMissing, Naming, Need, Origin, Request};
+use crate::policy::{IfMissing, Naming, Need, Origin, Request};
 use crate::text::quote;
 
 impl Gatherer {
@@ -82,20 +83,14 @@ impl Gatherer {
         }
         let to_create = |content: Option<String>| {
             let mode = if content.is_some() { 0o600 } else { 0o700 };
-            let creation = Creation {
-                path: path.clone(),
-                content,
-                mode,
-                owner: Owner::Caller,
-                need: Need::Required,
-            };
             match access.is_grant() {
-                true => Lookup::ToCreate(creation),
-                false => Lookup::CreateIfWritable(Creation {
-                    owner: Owner::OfParent,
-                    need: claim.need,
-                    ..creation
-                }),
+                true => Lookup::ToCreate(Creation::private(path.clone(), content)),
+                false => Lookup::CreateIfWritable(Creation::like_parent(
+                    path.clone(),
+                    content,
+                    mode,
+                    claim.need < Need::RequiredUnlessEmpty,
+                )),
             }
         };
         // Where the rest is to be created, the directories that exist are meant as they are spelt.

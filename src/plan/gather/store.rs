@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::{Found, Gatherer, mounts};
+use crate::boundary::{Access, Creation, Enforcer, Kind};
 use crate::error::{Result, describe, error};
+use crate::paths::overlap;
 use crate::plan::candidate::{Claim, Lookup, Scope};
-use crate::plan::paths::overlap;
-use crate::plan::{Creation, Enforcer, Kind, Owner};
-use crate::policy::{Access, Need, Origin};
+use crate::policy::{Need, Origin};
 use crate::text::quote;
 
 pub(in crate::plan) struct Store {
@@ -51,8 +51,8 @@ pub(in crate::plan) fn gather(
         return Err(unsafe_there(&"an outer inbounds discards what is written there"));
     }
 
-    let (owner, need) = (Owner::Caller, Need::Required);
-    let creation = Creation { path: path.clone(), content: None, mode: 0o700, owner, need };
+    let need = Need::Required;
+    let creation = Creation::private(path.clone(), None);
     if enforcer.obstacle(Access::Hide, false).is_none() {
         let claim = Claim { access: Access::Hide, origin, need, scope: Scope::Visible };
         let lookup = object.map_or_else(|| Lookup::ToCreate(creation.clone()), Lookup::Found);

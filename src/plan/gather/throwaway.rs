@@ -8,10 +8,10 @@ use std::fs;
 use std::path::Path;
 
 use super::{Gatherer, git, look, unless_absent};
-use crate::plan::Kind;
+use crate::boundary::{Access, Kind};
+use crate::paths::within;
 use crate::plan::candidate::{Claim, Lookup, Scope};
-use crate::plan::paths::within;
-use crate::policy::{Access, Need, Origin};
+use crate::policy::{Need, Origin};
 
 pub(in crate::plan) fn gather(host: &mut Gatherer, origin: &Origin, repository: &git::Facts) {
     let claim = |need: Need, scope: Scope| Claim {

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::files::for_each_setting;
 use super::hooks::{Guard, creation};
+use crate::boundary::Obstacle;
 use crate::error::describe;
-use crate::plan::Obstacle;
+use crate::host::git::config::for_each_setting;
+use crate::paths::within;
 use crate::plan::candidate::Lookup;
 use crate::plan::gather::{Found, Gatherer, accounts};
-use crate::plan::paths::within;
 use crate::text::{from_bytes, quote};
 
 /// What a configuration names.

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use super::LARGEST_FILE;
 use super::configuration::{Configured, HooksPath};
+use crate::boundary::{Access, Creation, Kind, Obstacle};
+use crate::paths::within;
 use crate::plan::candidate::{Claim, Lookup, Scope};
 use crate::plan::gather::{Found, Gatherer, Reach, can_write, read_small, while_trying};
-use crate::plan::paths::within;
-use crate::plan::{Creation, Kind, Obstacle, Owner};
-use crate::policy::{Access, Computed, Need, Origin, Selection};
+use crate::policy::{Computed, Need, Origin, Selection};
 
 /// How many directories, submodules, files and configured paths are examined in one launch.
 const MOST_STEPS: usize = 10_000;
@@ -221,5 +221,5 @@ impl Guard {
 
 pub(super) fn creation(path: &Path, content: Option<String>, need: Need) -> Creation {
     let mode = if content.is_some() { 0o644 } else { 0o755 };
-    Creation { path: path.to_owned(), content, mode, owner: Owner::OfParent, need }
+    Creation::like_parent(path.to_owned(), content, mode, need < Need::RequiredUnlessEmpty)
 }

@@ -3,24 +3,22 @@
 //! command may have written it.
 
 mod configuration;
-pub(crate) mod files;
 mod hooks;
 mod search;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use self::files::{for_each_setting, gitdir_line, line};
 use self::hooks::Guard;
 use super::{Found, Gatherer, look, read_small, unless_absent};
+use crate::boundary::{Access, Enforcer, Kind, Obstacle, Spec};
 use crate::error::Result;
+use crate::host::git::config::{LARGEST as LARGEST_FILE, for_each_setting};
+use crate::host::git::layout::{gitdir_line, line};
+use crate::paths::{same, within};
 use crate::plan::candidate::{Candidate, Claim, Lookup};
-use crate::plan::paths::{same, within};
-use crate::plan::{Enforcer, Kind, Obstacle, Spec};
-use crate::policy::{Access, Computed, IfMissing, Naming, Need, Origin, Request, Selection};
+use crate::policy::{Computed, IfMissing, Naming, Need, Origin, Request, Selection};
 use crate::text::quote;
-
-const LARGEST_FILE: u64 = 16 << 20;
 
 /// The root's repository, as far as the rest of a plan depends on it.
 #[derive(Default)]

@@ -6,13 +6,14 @@ use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use super::configuration::HooksPath;
-use super::files::{for_each_setting, line};
 use super::hooks::{GitDirectory, Guard};
 use super::named_by_file;
-use crate::compat::TEMP_IN_GIT;
-use crate::plan::Kind;
+use crate::boundary::Kind;
+use crate::host::git::config::for_each_setting;
+use crate::host::git::layout::line;
+use crate::paths::overlap;
+use crate::plan::TEMP_IN_GIT;
 use crate::plan::gather::{Found, Gatherer, unless_absent, while_trying};
-use crate::plan::paths::overlap;
 
 /// Large parts of a git directory, which hold no other git directory.
 const BULK: [&str; 8] = ["objects", "refs", "logs", "lfs", "annex", "rr-cache", "svn", "hooks"];

@@ -1,0 +1,221 @@
+//! Overlays: a directory that looks as it is and takes writes, which stay in memory.
+//!
+//! In a user namespace the kernel makes no overlay of a directory with a host's mount beneath it,
+//! since that would uncover what the mount hides. Such a directory is rebuilt in a tmpfs instead,
+//! down to each mount, with an overlay for every directory beside the way.
+
+use std::ffi::{CStr, OsStr};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{
+    self, AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, Timespec, Timestamps, Uid,
+};
+use rustix::io::Errno;
+use rustix::mount;
+
+use super::place::{self, put};
+use super::stand_ins::{self, HANDLE, StandIns};
+use super::sys::{Change, change_mount};
+use crate::boundary::Spec;
+use crate::error::{Error, ErrorKind, Result, Step};
+use crate::paths::{same, within};
+use crate::text::quote;
+
+/// A larger file on the way to a host's mount is not copied, and stays read-only.
+const LARGEST_COPY: i64 = 1 << 20;
+
+const LISTING: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+pub(super) fn has_mount_beneath(spec: &Spec, path: &Path) -> bool {
+    spec.host_mounts.iter().any(|point| within(point, path) && !same(point, path))
+}
+
+/// A detached overlay of the directory `lower`.
+pub(super) fn mount(store: &mut StandIns, lower: &OwnedFd, path: &Path) -> Result<OwnedFd> {
+    let action = format_args!("overlay {}", quote(path));
+    let (upper, work) = (store.layer()?, store.layer()?);
+    require_attributes(&work, path)?;
+    copy_metadata(&upper, &fs::fstat(lower).step(action)?).step(action)?;
+    let made = stand_ins::new_mount(c"overlay", |context| {
+        // A descriptor's name holds no comma or colon, and leads where it did when we checked it.
+        for (option, layer) in [(c"lowerdir", lower), (c"upperdir", &upper), (c"workdir", &work)] {
+            mount::fsconfig_set_string(
+                context,
+                option,
+                format!("/proc/self/fd/{}", layer.as_raw_fd()),
+            )?;
+        }
+        mount::fsconfig_set_flag(context, c"userxattr")?;
+        mount::fsconfig_set_string(context, c"xino", c"on")
+    });
+    made.map_err(|errno| {
+        let why = match errno {
+            Errno::NODEV => "this kernel has no overlay file system",
+            Errno::PERM | Errno::ACCESS => {
+                "its permissions, a container or a security module forbid it"
+            }
+            Errno::INVAL => {
+                "its file system cannot lie beneath an overlay, it is an overlay of an overlay \
+                 already, or something was just mounted in it"
+            }
+            _ => return Error::os(ErrorKind::Setup, &action, errno.into()),
+        };
+        unsupported(path, errno, why)
+    })
+}
+
+/// An overlay marks a recreated directory with an attribute. Where it cannot, it mounts all the
+/// same, and the command gets `EIO` later.
+fn require_attributes(directory: &OwnedFd, path: &Path) -> Result<()> {
+    match fs::fsetxattr(directory, c"user.inbounds", b"", fs::XattrFlags::empty()) {
+        Err(errno @ Errno::NOTSUP) => Err(unsupported(
+            path,
+            errno,
+            "an overlay needs Linux 6.6 or later, with user attributes on tmpfs",
+        )),
+        probed => probed.step(format_args!("overlay {}", quote(path))),
+    }
+}
+
+#[cold]
+fn unsupported(path: &Path, errno: Errno, why: &str) -> Error {
+    Error::os(ErrorKind::Unenforceable, &format_args!("overlay {}", quote(path)), errno.into())
+        .and(format_args!("{why}, so use --scratch for the directories that need writes"))
+}
+
+/// Fills the attached tmpfs `copy` so that it looks like `lower`, which has a host's mount beneath it.
+pub(super) fn rebuild(
+    spec: &Spec,
+    store: &mut StandIns,
+    copy: &OwnedFd,
+    lower: &OwnedFd,
+    path: &Path,
+) -> Result<()> {
+    require_attributes(&store.layer()?, path)?;
+    let opened = fs::openat(lower, c".", LISTING, Mode::empty());
+    Skeleton { spec, store }.fill(copy, opened.step(format_args!("list {}", quote(path)))?, path)
+}
+
+struct Skeleton<'a> {
+    spec: &'a Spec,
+    store: &'a mut StandIns,
+}
+
+impl Skeleton<'_> {
+    fn fill(&mut self, copy: &OwnedFd, lower: OwnedFd, path: &Path) -> Result<()> {
+        let action = format_args!("rebuild {} for its overlay", quote(path));
+        let copy = fs::openat(copy, c".", LISTING, Mode::empty()).step(action)?;
+        for entry in Dir::read_from(&lower).step(action)? {
+            let entry = entry.step(action)?;
+            let name = entry.file_name();
+            let inner = path.join(OsStr::from_bytes(name.to_bytes()));
+            // A path with a rule gets its mount, and its mount point, from that rule.
+            let has_rule = self.spec.rule_for(&inner).is_some_and(|rule| same(&rule.path, &inner));
+            if name == c"." || name == c".." || has_rule {
+                continue;
+            }
+            let is_mount = self.spec.host_mounts.iter().any(|point| same(point, &inner));
+            if is_mount || !self.reproduce(&copy, &lower, name, &inner)? {
+                show_read_only(&copy, &lower, name, entry.file_type(), &inner)?;
+            }
+        }
+        copy_metadata(&copy, &fs::fstat(lower).step(action)?).step(action)
+    }
+
+    /// Gives `copy` a writable equal of one entry. False means that it is too large or is closed to us.
+    fn reproduce(
+        &mut self,
+        copy: &OwnedFd,
+        lower: &OwnedFd,
+        name: &CStr,
+        path: &Path,
+    ) -> Result<bool> {
+        let action = format_args!("rebuild {} for its overlay", quote(path));
+        let stat = match fs::statat(lower, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => return Ok(true),
+            stat => stat.step(action)?,
+        };
+        let kind = FileType::from_raw_mode(stat.st_mode);
+        match kind {
+            FileType::Symlink => {
+                let target = fs::readlinkat(lower, name, Vec::new());
+                return target
+                    .and_then(|to| fs::symlinkat(to, copy, name))
+                    .step(action)
+                    .map(|()| true);
+            }
+            FileType::RegularFile if stat.st_size > LARGEST_COPY => return Ok(false),
+            FileType::RegularFile | FileType::Directory => {}
+            // Through an overlay too, a socket, a FIFO or a device leads nowhere.
+            _ => return Ok(true),
+        }
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let source = match fs::openat(lower, name, flags, Mode::empty()) {
+            Err(Errno::ACCESS) => return Ok(false),
+            source => source.step(action)?,
+        };
+        if kind == FileType::RegularFile {
+            return copy_file(source, copy, name, &stat).step(action).map(|()| true);
+        }
+        fs::mkdirat(copy, name, Mode::RWXU).step(action)?;
+        let point = fs::openat(copy, name, HANDLE, Mode::empty()).step(action)?;
+        match has_mount_beneath(self.spec, path) {
+            true => self.fill(&point, source, path)?,
+            false => put(&mount(self.store, &source, path)?, point, path)?,
+        }
+        Ok(true)
+    }
+}
+
+fn copy_file(source: OwnedFd, directory: &OwnedFd, name: &CStr, stat: &Stat) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut copy = File::from(fs::openat(directory, name, flags, Mode::empty())?);
+    io::copy(&mut File::from(source).take(LARGEST_COPY as u64), &mut copy)?;
+    Ok(copy_metadata(&copy.into(), stat)?)
+}
+
+/// Mounts the host's own entry in `copy`. `lower` is read-only already.
+fn show_read_only(
+    copy: &OwnedFd,
+    lower: &OwnedFd,
+    name: &CStr,
+    kind: FileType,
+    path: &Path,
+) -> Result<()> {
+    let action = format_args!("show {} beneath its overlay", quote(path));
+    let source = fs::openat(lower, name, HANDLE, Mode::empty()).step(action)?;
+    // A dead mount gives no status, and then the listing's word has to do.
+    let kind = fs::fstat(&source).map_or(kind, |stat| FileType::from_raw_mode(stat.st_mode));
+    match kind {
+        FileType::Directory | FileType::Unknown => fs::mkdirat(copy, name, Mode::RWXU),
+        _ => fs::mknodat(copy, name, FileType::RegularFile, Mode::empty(), 0),
+    }
+    .step(action)?;
+    let mount = place::clone(source, path)?;
+    close_devices(&mount, path)?;
+    put(&mount, fs::openat(copy, name, HANDLE, Mode::empty()).step(action)?, path)
+}
+
+/// Landlock's grant of an overlay covers what is mounted beneath it, so the mount itself must refuse.
+pub(super) fn close_devices(mount: &OwnedFd, path: &Path) -> Result<()> {
+    change_mount(mount, c"", Change::NoDevicesTree)
+        .step(format_args!("close the devices in {}", quote(path)))
+}
+
+fn copy_metadata(to: &OwnedFd, stat: &Stat) -> rustix::io::Result<()> {
+    // An owner that this namespace does not map cannot be given, and the copy stays ours.
+    match fs::fchown(to, Some(Uid::from_raw(stat.st_uid)), Some(Gid::from_raw(stat.st_gid))) {
+        Ok(()) | Err(Errno::INVAL | Errno::PERM) => {}
+        failed => failed?,
+    }
+    fs::fchmod(to, Mode::from_raw_mode(stat.st_mode))?;
+    let times = Timestamps {
+        last_access: Timespec { tv_sec: stat.st_atime, tv_nsec: stat.st_atime_nsec as _ },
+        last_modification: Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as _ },
+    };
+    fs::futimens(to, &times)
+}

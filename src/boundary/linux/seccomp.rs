@@ -1,0 +1,169 @@
+//! System call filters: the built-in one, the caller's, and the one that old Landlock needs.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use libc::c_long;
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule, sock_filter,
+};
+
+use crate::boundary::Spec;
+use crate::error::{Result, Step, error};
+
+/// Since Linux 6.15, with the same number everywhere.
+const SYS_OPEN_TREE_ATTR: c_long = 467;
+
+/// The manual lists these, and a test holds it to them.
+const FORBIDDEN: &[c_long] = &[
+    // Mounts
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_open_tree,
+    SYS_OPEN_TREE_ATTR,
+    libc::SYS_move_mount,
+    libc::SYS_mount_setattr,
+    libc::SYS_fsopen,
+    libc::SYS_fsconfig,
+    libc::SYS_fsmount,
+    libc::SYS_fspick,
+    libc::SYS_open_by_handle_at,
+    // The kernel's own code
+    libc::SYS_init_module,
+    libc::SYS_finit_module,
+    libc::SYS_delete_module,
+    libc::SYS_kexec_load,
+    libc::SYS_kexec_file_load,
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd,
+    // Keyrings, which outlive the command
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    libc::SYS_keyctl,
+    // The state of the machine
+    libc::SYS_reboot,
+    libc::SYS_swapon,
+    libc::SYS_swapoff,
+    libc::SYS_acct,
+    libc::SYS_quotactl,
+    libc::SYS_quotactl_fd,
+    libc::SYS_syslog,
+    libc::SYS_settimeofday,
+    libc::SYS_clock_settime,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_iopl,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_ioperm,
+    // A way to make calls that no filter sees
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+];
+
+/// The calls that open by flags in a register, and which argument holds them.
+pub(crate) const OPENS: &[(c_long, u8)] = &[
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 1),
+    (libc::SYS_openat, 2),
+];
+
+/// A call matches if one of its argument's `(index, mask, value)` tests holds, or if it has none.
+/// Only an argument's low half is compared: the kernel ignores the rest of an `int`.
+pub(crate) type Match = (c_long, Vec<(u8, u32, u32)>);
+
+pub(super) fn load_requested(spec: &Spec) -> Result<()> {
+    if spec.seccomp {
+        let typing = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| (1, u32::MAX, request as u32));
+        let calls = FORBIDDEN.iter().map(|&call| (call, Vec::new()));
+        deny(calls.chain([(libc::SYS_ioctl, typing.into())]), libc::EPERM)?;
+    }
+    spec.filters.iter().try_for_each(|bytes| {
+        load(&decode(bytes)?).map_err(|error| error.and("check that it is valid classic BPF"))
+    })
+}
+
+/// Below ABI 3 Landlock does not see truncation, so only a file open for writing may be cut.
+pub(super) fn forbid_truncation() -> Result<()> {
+    let (truncate, access) = (libc::O_TRUNC as u32, 3);
+    // Access mode 3 opens for neither reading nor writing, and truncates all the same.
+    let tests = |index: u8| [0, access].map(|mode| (index, truncate | access, truncate | mode));
+    let opens = OPENS.iter().map(|&(call, index)| (call, tests(index).into()));
+    deny(opens.chain([(libc::SYS_truncate, Vec::new())]), libc::EACCES)?;
+    // These carry their flags in memory. Callers take ENOSYS as the cue to use the plain calls.
+    deny([libc::SYS_openat2, libc::SYS_io_uring_setup].map(|call| (call, Vec::new())), libc::ENOSYS)
+}
+
+/// A 32-bit call kills the process, since its numbers mean other calls. x32 shares x86-64's
+/// architecture tag and sets a high bit in the number, so those are refused before the list.
+fn deny(calls: impl IntoIterator<Item = Match>, errno: i32) -> Result<()> {
+    let instruction = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut program = vec![
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JSET | libc::BPF_K, 0x4000_0000, 1),
+        instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+    ];
+    program.extend(compile(calls, SeccompAction::Errno(errno as u32))?);
+    load(&program)
+}
+
+/// A filter that takes `action` on the matching calls and allows the rest.
+pub(crate) fn compile(
+    calls: impl IntoIterator<Item = Match>,
+    action: SeccompAction,
+) -> Result<BpfProgram> {
+    let rule = |(index, mask, value): (u8, u32, u32)| {
+        let test = SeccompCmpOp::MaskedEq(mask.into());
+        SeccompRule::new(vec![SeccompCondition::new(
+            index,
+            SeccompCmpArgLen::Dword,
+            test,
+            value.into(),
+        )?])
+    };
+    let build = || -> std::result::Result<BpfProgram, BackendError> {
+        let mut rules: BTreeMap<c_long, Vec<SeccompRule>> = BTreeMap::new();
+        for (call, tests) in calls {
+            rules.insert(call, tests.into_iter().map(rule).collect::<std::result::Result<_, _>>()?);
+        }
+        let architecture = std::env::consts::ARCH.try_into()?;
+        SeccompFilter::new(rules, SeccompAction::Allow, action, architecture)?.try_into()
+    };
+    build().map_err(|cause| error!(Unenforceable, "cannot build a seccomp filter: {cause}"))
+}
+
+/// bubblewrap's format: the kernel's own `struct sock_filter`, one after another.
+pub(super) fn decode(bytes: &[u8]) -> Result<BpfProgram> {
+    let (instructions, rest) = bytes.as_chunks::<8>();
+    if !rest.is_empty() || !(1..=libc::BPF_MAXINSNS as usize).contains(&instructions.len()) {
+        return Err(error!(
+            Usage,
+            "a seccomp filter is 1 to 4,096 instructions of 8 bytes each, and this is not; \
+             give the output of seccomp_export_bpf(3)"
+        ));
+    }
+    let instruction = |&[c0, c1, jt, jf, k0, k1, k2, k3]: &[u8; 8]| sock_filter {
+        code: u16::from_ne_bytes([c0, c1]),
+        jt,
+        jf,
+        k: u32::from_ne_bytes([k0, k1, k2, k3]),
+    };
+    Ok(instructions.iter().map(instruction).collect())
+}
+
+fn load(program: &[sock_filter]) -> Result<()> {
+    // This comes first, since the filter itself may forbid any further question.
+    if !super::sys::seccomp_checks_its_arguments() {
+        return Err(error!(
+            Unenforceable,
+            "seccomp only claims to load filters on this host; do not rely on it here"
+        ));
+    }
+    let loaded = seccompiler::apply_filter(program).map_err(|error| match error {
+        seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
+        other => io::Error::other(other.to_string()),
+    });
+    loaded.step("load a seccomp filter")
+}

@@ -1,0 +1,80 @@
+//! Becoming `sandbox-exec`, which applies the profile and runs our binary again. That second
+//! stage reports `contained` from inside, and gives a missing command the right status.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::os::fd::AsRawFd;
+use std::process::{Command, Stdio};
+
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use super::profile::Profile;
+use super::{loader, proof, vet};
+use crate::boundary::Spec;
+use crate::boundary::canary::own_binary;
+use crate::boundary::unix::exec::Exec;
+use crate::boundary::unix::sys;
+use crate::error::{ErrorKind, Result, Step, error};
+use crate::status::Status;
+
+const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+
+/// The first argument of the second stage. Then come the status descriptor, the event, the
+/// loader's variables and the command.
+pub(crate) const SENTINEL: &str = "--inbounds-inside";
+
+pub(crate) fn rehearse(spec: &Spec) -> Result<()> {
+    proof::prove(spec, |profile, canary| {
+        let mut command = Command::new(SANDBOX_EXEC);
+        command.args(profile.arguments()).arg(own_binary()?).args(canary);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut child = command.spawn()?;
+        let said = child.stderr.take().map(std::io::read_to_string);
+        // The files tell what happened. Where SIGCHLD is ignored, there is no status to get.
+        let _ = child.wait();
+        said.unwrap_or(Ok(String::new()))
+    })
+}
+
+/// Seatbelt is applied by `execute`. This only proves that the profile will hold.
+pub(crate) fn confine(spec: &Spec) -> Result<()> {
+    vet(spec)?;
+    rehearse(spec)
+}
+
+pub(crate) fn execute(
+    spec: &Spec,
+    command: &[OsString],
+    status: &Status,
+    event: &dyn Fn() -> serde_json::Value,
+) -> Result<Infallible> {
+    let mut number = -1;
+    if let Some(file) = &status.0 {
+        fcntl_setfd(file, FdFlags::empty()).step("pass the status descriptor on")?;
+        number = file.as_raw_fd();
+    }
+    let mut words: Vec<OsString> = vec![SANDBOX_EXEC.into()];
+    words.extend(Profile::new(spec).arguments());
+    words.push(own_binary().step("find our own binary")?.into());
+    words
+        .extend([SENTINEL.to_owned(), number.to_string(), event().to_string()].map(OsString::from));
+    let carried: Vec<_> =
+        std::env::vars_os().filter(|(name, _)| loader::is_loader_variable(name)).collect();
+    // With System Integrity Protection off, they would load code before the profile applies.
+    carried.iter().for_each(|(name, _)| sys::set_variable(name, None));
+    words.extend(loader::pack(&carried, command));
+    Exec::new(&words)?.run().map_err(|error| error.with_kind(ErrorKind::Unavailable))
+}
+
+/// The second stage. It comes back only with the reason why the command did not start.
+pub(crate) fn inside(arguments: &[OsString], status: &mut Status) -> Result<Infallible> {
+    let misuse = || error!(Usage, "{SENTINEL} is for inbounds's own use");
+    let [number, event, rest @ ..] = arguments else { return Err(misuse()) };
+    let command = loader::unpack(rest, |name, value| sys::set_variable(name, Some(value)));
+    let command = command.ok_or_else(misuse)?;
+    let number =
+        number.to_str().and_then(|number| number.parse().ok()).filter(|&number| number >= 0);
+    status.0 = number.map(sys::adopt).transpose().step("take over the status descriptor")?;
+    status.send(|| serde_json::from_slice(event.as_encoded_bytes()).unwrap_or_default())?;
+    Exec::new(command)?.run()
+}

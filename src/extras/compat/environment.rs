@@ -1,0 +1,94 @@
+//! The variables that a launch sets and removes. They are worked out at each launch, because they
+//! depend on that command's own environment.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+
+use super::Temp;
+use crate::boundary::{Access, Platform, Rule, Spec};
+use crate::plan::{Plan, Setting};
+use crate::policy::variables::ROOT_VARIABLE;
+
+const TMPDIR: &str = "TMPDIR";
+
+/// A variable as the policy leaves it.
+fn after_policy(plan: &Plan, name: &str) -> Option<OsString> {
+    match plan.extras.variables.iter().find(|setting| setting.name.0 == name) {
+        Some(setting) => value_of(setting, &or_tmp(env::var_os(TMPDIR))),
+        None => env::var_os(name),
+    }
+}
+
+fn or_tmp(directory: Option<OsString>) -> OsString {
+    directory.filter(|path| !path.is_empty()).unwrap_or("/tmp".into())
+}
+
+fn value_of(setting: &Setting, temp: &OsStr) -> Option<OsString> {
+    let pieces = setting.pieces.as_ref()?.iter().map(|piece| piece.0.as_os_str());
+    Some(pieces.collect::<Vec<&OsStr>>().join(temp))
+}
+
+pub(crate) fn temp_for(plan: &Plan, spec: &Spec) -> Temp {
+    Temp::new(plan, spec, |name| after_policy(plan, name))
+}
+
+/// Each variable to set, or with `None` to remove. A later one replaces an earlier one.
+pub(crate) fn variables(
+    plan: &Plan,
+    spec: &Spec,
+    temp: &Temp,
+) -> Vec<(OsString, Option<OsString>)> {
+    let ours =
+        temp.variables.iter().find(|(name, _)| *name == TMPDIR).map(|(_, path)| path.clone());
+    let directory = or_tmp(ours.or_else(|| after_policy(plan, TMPDIR)));
+    let value = |setting: &Setting| match setting.name.0 == TMPDIR {
+        true => after_policy(plan, TMPDIR),
+        false => value_of(setting, &directory),
+    };
+    let mut all: Vec<(OsString, Option<OsString>)> = plan
+        .extras
+        .variables
+        .iter()
+        .map(|setting| (setting.name.0.clone(), value(setting)))
+        .collect();
+    all.extend(temp.variables.iter().map(|(name, value)| (name.into(), Some(value.clone()))));
+
+    let has_namespace = spec.enforcer.platform == Platform::Linux && spec.layers().has_mounts();
+    let is_overlaid_work =
+        |rule: &Rule| rule.access == Access::Overlay && !rule.path.ends_with("hooks");
+    for (switch, is_needed) in [
+        // fakeroot expects EPERM from a real chown, and gets EINVAL for an id that is not mapped.
+        ("FAKEROOTDONTTRYCHOWN", has_namespace && !is_root()),
+        // An overlay is a file system of its own, and git would look no further for its repository.
+        (
+            "GIT_DISCOVERY_ACROSS_FILESYSTEM",
+            spec.rules_within(&spec.root).iter().any(is_overlaid_work),
+        ),
+    ] {
+        if is_needed && all.iter().all(|(name, _)| name != switch) {
+            all.push((switch.into(), Some("1".into())));
+        }
+    }
+    all.push((ROOT_VARIABLE.into(), Some(spec.root.clone().into())));
+    all
+}
+
+/// Scratch space is open to all, as `/tmp` is, and programs distrust an `XDG_RUNTIME_DIR` like that.
+/// Call this inside the boundary. If it fails, those programs say so.
+pub(crate) fn keep_runtime_directory_private(spec: &Spec) {
+    let Some(directory) = env::var_os("XDG_RUNTIME_DIR").filter(|path| path != "/tmp") else {
+        return;
+    };
+    let is_scratch = |rule: &Rule| rule.access == Access::Scratch && rule.path == directory;
+    if spec.rule_for(directory.as_ref()).is_some_and(is_scratch) {
+        #[cfg(unix)]
+        let _ = rustix::fs::chmod(&directory, rustix::fs::Mode::RWXU);
+    }
+}
+
+fn is_root() -> bool {
+    #[cfg(unix)]
+    return rustix::process::geteuid().is_root();
+    #[cfg(not(unix))]
+    return false;
+}

@@ -1,0 +1,57 @@
+//! What the refused writes needed, kept small enough to work advice out from afterwards.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::boundary::Kind;
+use crate::extras::explain::judge::{Denial, WriteTarget};
+use crate::extras::explain::names::NameKind;
+use crate::text::lossless;
+
+/// How many demands are kept for one directory, until `PLENTY` are kept in all, and after that.
+const MOST_AT_FIRST: usize = 64;
+const MOST_LATER: usize = 4;
+const PLENTY: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+pub(in crate::extras::explain) struct Demand {
+    #[serde(with = "lossless")]
+    pub(super) path: PathBuf,
+    pub(super) need: WriteTarget,
+    pub(super) naming: NameKind,
+    pub(super) program: String,
+}
+
+#[derive(Default)]
+pub(in crate::extras::explain) struct Demands {
+    by_directory: BTreeMap<PathBuf, Vec<Demand>>,
+    count: usize,
+}
+
+impl Demands {
+    /// Where there is no room for a demand, its whole directory is demanded instead.
+    pub(in crate::extras::explain) fn add(&mut self, denial: &Denial) {
+        let directory = denial.path.parent().unwrap_or(&denial.path);
+        let kept = self.by_directory.entry(directory.to_owned()).or_default();
+        let most = if self.count < PLENTY { MOST_AT_FIRST } else { MOST_LATER };
+        let has = |path: &std::path::Path, need: &WriteTarget| {
+            kept.iter().any(|other| other.need == *need && other.path.as_os_str() == path)
+        };
+        let whole = WriteTarget::Itself(Kind::Directory);
+        let (path, need, naming) = match denial.need {
+            _ if has(&denial.path, &denial.need) => return,
+            _ if kept.len() < most => (denial.path.as_path(), denial.need.clone(), denial.naming),
+            WriteTarget::Impossible => return,
+            _ if has(directory, &whole) => return,
+            _ => (directory, whole, NameKind::Fixed),
+        };
+        kept.push(Demand { path: path.to_owned(), need, naming, program: denial.program.clone() });
+        self.count += 1;
+    }
+
+    pub(in crate::extras::explain) fn into_list(self) -> Vec<Demand> {
+        self.by_directory.into_values().flatten().collect()
+    }
+}

@@ -1,0 +1,217 @@
+//! Moving through directories by descriptor, at any depth and through no symlink.
+
+use std::collections::HashSet;
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::{io, mem};
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat, Timespec};
+use rustix::io::Errno;
+use rustix::path::Arg;
+
+pub(super) const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+/// What `stat` says, in types that are the same on every platform.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Facts {
+    pub(super) kind: FileType,
+    pub(super) device: u64,
+    pub(super) inode: u64,
+    /// Without the file's type.
+    pub(super) mode: u32,
+    pub(super) owner: (u32, u32),
+    pub(super) size: u64,
+    pub(super) modified: Timespec,
+    /// The time of the last change of any kind. Unlike `modified`, a program cannot set it.
+    pub(super) changed: Timespec,
+}
+
+impl Facts {
+    pub(super) fn of(file: impl AsFd) -> io::Result<Self> {
+        Ok(Self::new(&fs::fstat(file)?))
+    }
+
+    pub(super) fn at(directory: impl AsFd, name: impl Arg) -> io::Result<Self> {
+        Ok(Self::new(&fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?))
+    }
+
+    pub(super) fn identity(&self) -> (u64, u64) {
+        (self.device, self.inode)
+    }
+
+    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between platforms")]
+    pub(super) fn new(stat: &Stat) -> Self {
+        Self {
+            kind: FileType::from_raw_mode(stat.st_mode),
+            device: stat.st_dev as u64,
+            inode: stat.st_ino as u64,
+            mode: stat.st_mode as u32 & 0o7777,
+            owner: (stat.st_uid, stat.st_gid),
+            size: stat.st_size as u64,
+            modified: Timespec { tv_sec: stat.st_mtime as _, tv_nsec: stat.st_mtime_nsec as _ },
+            changed: Timespec { tv_sec: stat.st_ctime as _, tv_nsec: stat.st_ctime_nsec as _ },
+        }
+    }
+}
+
+pub(super) fn open(parent: impl AsFd, name: impl Arg) -> io::Result<OwnedFd> {
+    Ok(fs::openat(parent, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?)
+}
+
+pub(super) fn create(parent: BorrowedFd<'_>, name: impl Arg + Copy) -> io::Result<OwnedFd> {
+    fs::mkdirat(parent, name, Mode::RWXU)?;
+    open(parent, name)
+}
+
+/// Opens an absolute path, and fails if any part of it has become a symlink.
+pub(super) fn open_resolved(path: &Path) -> io::Result<OwnedFd> {
+    #[cfg(target_os = "linux")]
+    {
+        let flags = DIRECTORY | OFlags::NOFOLLOW | OFlags::PATH;
+        let top = fs::open("/", flags, Mode::empty())?;
+        let step = |parent: OwnedFd, name| fs::openat(parent, name, flags, Mode::empty());
+        open(path.iter().skip(1).try_fold(top, step)?, c".")
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        #[cfg(target_os = "macos")]
+        const NO_SYMLINK: OFlags = OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY as u32);
+        #[cfg(not(target_os = "macos"))]
+        const NO_SYMLINK: OFlags = OFlags::NOFOLLOW;
+        Ok(fs::open(path, DIRECTORY | NO_SYMLINK, Mode::empty())?)
+    }
+}
+
+/// The names in a directory, packed into one buffer because there may be millions.
+#[derive(Default)]
+pub(super) struct Names {
+    /// Each name ends with a NUL.
+    bytes: Vec<u8>,
+    taken: usize,
+}
+
+impl Names {
+    /// The descriptor must not have been read before.
+    pub(super) fn read(directory: impl AsFd) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        let mut buffer = [mem::MaybeUninit::<u8>::uninit(); 1 << 15];
+        #[cfg(target_os = "linux")]
+        let mut entries = fs::RawDir::new(directory, &mut buffer);
+        #[cfg(not(target_os = "linux"))]
+        let mut entries = fs::Dir::read_from(directory)?;
+
+        let mut names = Self::default();
+        #[allow(clippy::while_let_on_iterator, reason = "RawDir is no iterator")]
+        while let Some(entry) = entries.next() {
+            match entry?.file_name().to_bytes_with_nul() {
+                b".\0" | b"..\0" => {}
+                name => names.bytes.extend_from_slice(name),
+            }
+        }
+        Ok(names)
+    }
+
+    pub(super) fn contains(&self, name: &str) -> bool {
+        self.bytes.split(|&byte| byte == 0).any(|entry| entry == name.as_bytes())
+    }
+
+    /// Lists the directory again, and adds the names that it did not have before.
+    pub(super) fn add_new(&mut self, directory: BorrowedFd<'_>) -> io::Result<()> {
+        let now = Self::read(open(directory, c".")?)?;
+        let ends_a_name = |byte: &u8| *byte == 0;
+        let known: HashSet<&[u8]> = self.bytes.split_inclusive(ends_a_name).collect();
+        let new = now.bytes.split_inclusive(ends_a_name).filter(|name| !known.contains(name));
+        let new: Vec<u8> = new.flatten().copied().collect();
+        self.bytes.extend(new);
+        Ok(())
+    }
+
+    pub(super) fn take_next(&mut self) -> Option<&CStr> {
+        let name = CStr::from_bytes_until_nul(&self.bytes[self.taken..]).ok()?;
+        self.taken += name.count_bytes() + 1;
+        Some(name)
+    }
+}
+
+/// The directories from the top of a tree down to the current one. Only the nearest stay open, so
+/// no depth runs out of descriptors.
+pub(super) struct Trail {
+    here: OwnedFd,
+    above: Vec<Above>,
+}
+
+enum Above {
+    Open(OwnedFd),
+    Closed { identity: (u64, u64) },
+}
+
+impl Trail {
+    const MOST_OPEN: usize = 16;
+
+    pub(super) fn new(top: OwnedFd) -> Self {
+        Self { here: top, above: Vec::new() }
+    }
+
+    pub(super) fn here(&self) -> BorrowedFd<'_> {
+        self.here.as_fd()
+    }
+
+    pub(super) fn enter(&mut self, child: OwnedFd) -> io::Result<()> {
+        self.above.push(Above::Open(mem::replace(&mut self.here, child)));
+        if let Some(far) = self.above.iter_mut().nth_back(Self::MOST_OPEN)
+            && let Above::Open(directory) = far
+        {
+            *far = Above::Closed { identity: Facts::of(directory)?.identity() };
+        }
+        Ok(())
+    }
+
+    /// Goes up, and returns the directory that was left. At the top it stays there.
+    pub(super) fn leave(&mut self) -> io::Result<OwnedFd> {
+        let parent = match self.above.pop() {
+            None => return self.here.try_clone(),
+            Some(Above::Open(parent)) => parent,
+            Some(Above::Closed { identity }) => {
+                let parent = open(&self.here, c"..")?;
+                if Facts::of(&parent)?.identity() != identity {
+                    return Err(io::Error::other("it was moved while it was being read"));
+                }
+                parent
+            }
+        };
+        Ok(mem::replace(&mut self.here, parent))
+    }
+}
+
+/// Removes an entry of our own with all that is beneath it, read-only directories too.
+pub(super) fn remove(parent: BorrowedFd<'_>, name: &CStr) -> io::Result<()> {
+    let mut trail = Trail::new(parent.try_clone_to_owned()?);
+    let mut names = Names { bytes: name.to_bytes_with_nul().to_vec(), taken: 0 };
+    // For each directory that is being emptied: its name, and the rest of its parent's names.
+    let mut pending: Vec<(Box<CStr>, Names)> = Vec::new();
+    loop {
+        let Some(name) = names.take_next() else {
+            let Some((emptied, rest)) = pending.pop() else { return Ok(()) };
+            trail.leave()?;
+            fs::unlinkat(trail.here(), &*emptied, AtFlags::REMOVEDIR)?;
+            names = rest;
+            continue;
+        };
+        match open(trail.here(), name) {
+            Ok(child) => {
+                // If the mode cannot be changed and matters, the removal itself says so.
+                let _ = fs::fchmod(&child, Mode::RWXU);
+                pending.push((name.into(), mem::replace(&mut names, Names::read(&child)?)));
+                trail.enter(child)?;
+            }
+            Err(cause) => match Errno::from_io_error(&cause) {
+                Some(Errno::NOENT) => {}
+                Some(Errno::NOTDIR | Errno::LOOP) => {
+                    fs::unlinkat(trail.here(), name, AtFlags::empty())?;
+                }
+                _ => return Err(cause),
+            },
+        }
+    }
+}

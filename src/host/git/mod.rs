@@ -1,0 +1,5 @@
+//! Git's files, read without running git.
+
+pub(crate) mod config;
+pub(crate) mod index;
+pub(crate) mod layout;

@@ -1,0 +1,12 @@
+//! Reading the host, with one reader for each thing. Nothing here decides or changes anything.
+//!
+//! A confined command may have written whatever is read here, so sizes are bounded and no program
+//! of the checkout's is run.
+
+pub(crate) mod accounts;
+pub(crate) mod file;
+pub(crate) mod git;
+pub(crate) mod sys;
+pub(crate) mod walk;
+
+pub(crate) use self::walk::{Found, Resolver, is_absent, look, unless_absent, walk};

@@ -1,0 +1,291 @@
+//! Starting a confined command from a caller that may have many threads.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::{self, Child, Stdio};
+
+use super::helper::HelperRequest;
+use crate::error::{Error, error};
+use crate::launch::{self, Purpose};
+use crate::plan::Plan;
+use crate::policy::Policy;
+use crate::text::{Word, quote};
+
+impl Policy {
+    /// Checks the policy against the file system and this host. Nothing is created until a spawn.
+    ///
+    /// `~`, a policy's variables, `MAKEFLAGS` and `SSH_AUTH_SOCK` are read from the caller's
+    /// environment. With [`Mode::Auto`](crate::Mode::Auto) this runs the helper, to try the modes.
+    pub fn resolve(&self) -> Result<Plan, Error> {
+        launch::resolve(self, Purpose::Launch, |plan| {
+            let mut trial = plan.command("");
+            trial.request.command.clear();
+            // The answer has come. Where SIGCHLD is ignored there is nothing left to wait for.
+            trial.spawn().map(|mut helper| drop(helper.wait()))
+        })
+    }
+}
+
+impl Plan {
+    /// A command to run inside this plan. `program` is found as execvp(3) finds it.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let request = HelperRequest {
+            plan: self.clone(),
+            command: vec![word(program)],
+            clear_environment: false,
+            environment: Vec::new(),
+            reads_warnings: false,
+        };
+        Command { request, directory: None, streams: [None, None, None] }
+    }
+
+    /// The directory that holds the root's snapshots, if the plan takes them. Their names are
+    /// times, so the one that sorts last is the latest.
+    pub fn snapshots(&self) -> Option<PathBuf> {
+        self.extras
+            .snapshot
+            .as_ref()
+            .map(|all| crate::extras::snapshot::series(&all.store, &self.root))
+    }
+}
+
+/// A command that will start confined, or not at all. It is built like
+/// [`std::process::Command`], and by default it inherits what that does.
+#[must_use]
+pub struct Command {
+    request: HelperRequest,
+    directory: Option<PathBuf>,
+    streams: [Option<Stdio>; 3],
+}
+
+/// A command that [`Command::start`] has started.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Started {
+    /// What [`Command::spawn`] gives.
+    pub child: Child,
+    /// The warnings that this launch added to [`Plan::warnings`].
+    pub warnings: Vec<String>,
+    /// The copy of the root that was taken first, if the plan takes snapshots.
+    pub snapshot: Option<PathBuf>,
+}
+
+fn word(text: impl AsRef<OsStr>) -> Word {
+    Word(text.as_ref().to_owned())
+}
+
+impl Command {
+    /// Adds an argument.
+    pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
+        self.args([argument])
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.request.command.extend(arguments.into_iter().map(word));
+        self
+    }
+
+    /// Sets a variable, for the command and not for the helper.
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.request.environment.push((word(name), Some(word(value))));
+        self
+    }
+
+    /// Removes a variable.
+    pub fn env_remove(mut self, name: impl AsRef<OsStr>) -> Self {
+        self.request.environment.push((word(name), None));
+        self
+    }
+
+    /// Removes every variable so far. Those that inbounds and the policy set are still set.
+    pub fn env_clear(mut self) -> Self {
+        self.request.clear_environment = true;
+        self.request.environment.clear();
+        self
+    }
+
+    /// Sets the working directory, which grants nothing.
+    pub fn current_dir(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.directory = Some(directory.into());
+        self
+    }
+
+    /// Sets standard input.
+    pub fn stdin(self, stream: impl Into<Stdio>) -> Self {
+        self.stream(0, stream.into())
+    }
+
+    /// Sets standard output. A file given here can be written, wherever it lies.
+    pub fn stdout(self, stream: impl Into<Stdio>) -> Self {
+        self.stream(1, stream.into())
+    }
+
+    /// Sets standard error, likewise.
+    pub fn stderr(self, stream: impl Into<Stdio>) -> Self {
+        self.stream(2, stream.into())
+    }
+
+    fn stream(mut self, index: usize, stream: Stdio) -> Self {
+        self.streams[index] = Some(stream);
+        self
+    }
+
+    /// Starts the command. `Ok` means that every layer is on, or that the project opted out (see
+    /// [`Plan::is_contained`]). The child is the command itself, unless leftovers are to be killed.
+    /// After `Err` nothing is running.
+    ///
+    /// It fails where a rule's path cannot be made, and where a snapshot lacks something that
+    /// draws a warning. [`start`](Self::start) goes on and reports those.
+    pub fn spawn(self) -> Result<Child, Error> {
+        self.launch().map(|started| started.child)
+    }
+
+    /// As [`spawn`](Self::spawn), but what the `inbounds` binary would only warn of does not stop it.
+    pub fn start(mut self) -> Result<Started, Error> {
+        self.request.reads_warnings = true;
+        self.launch()
+    }
+
+    fn launch(self) -> Result<Started, Error> {
+        let Self { request, directory, streams } = self;
+        let variables =
+            request.environment.iter().flat_map(|(name, value)| value.iter().chain([name]));
+        if request
+            .command
+            .iter()
+            .chain(variables)
+            .any(|word| word.0.as_encoded_bytes().contains(&0))
+        {
+            return Err(error!(Usage, "an argument or a variable holds a NUL"));
+        }
+        if let Some(directory) = directory.as_ref().filter(|directory| !directory.is_dir()) {
+            return Err(error!(
+                Path,
+                "cannot start in {}: it is not a directory",
+                quote(directory)
+            ));
+        }
+        start(&request, |command: &mut process::Command| {
+            let [stdin, stdout, stderr] = streams.map(|stream| stream.unwrap_or(Stdio::inherit()));
+            command.stdin(stdin).stdout(stdout).stderr(stderr);
+            directory.map(|directory| command.current_dir(directory));
+        })
+    }
+}
+
+#[cfg(unix)]
+fn start(
+    request: &HelperRequest,
+    surround: impl FnOnce(&mut process::Command),
+) -> Result<Started, Error> {
+    use std::io::{Read, Write};
+    use std::os::fd::{AsRawFd, OwnedFd};
+    use std::os::unix::net::UnixStream;
+
+    use crate::error::{ErrorKind, Step};
+
+    /// The part of a `contained` event that the plan does not tell. An earlier helper sends none of it.
+    #[derive(Default, serde::Deserialize)]
+    #[serde(default)]
+    struct StartReport {
+        warnings: Vec<String>,
+        snapshot: Option<Word>,
+        snapshot_bytes: Option<Word>,
+    }
+
+    let helper = find_helper(&request.plan)?;
+    let action = format_args!("start the helper {}", quote(&helper));
+    let (mut channel, theirs) = UnixStream::pair().step(action)?;
+    // The copy has a number above 2, so the command's own streams cannot displace it.
+    let theirs: OwnedFd = { theirs }.try_clone().step(action)?.into();
+    let mut command = process::Command::new(&helper);
+    command.arg(super::helper::SENTINEL).arg(theirs.as_raw_fd().to_string());
+    crate::boundary::unix::sys::pass_descriptor(&mut command, theirs);
+    surround(&mut command);
+    // `auto` enforces less where something is unavailable, which a passing shortage is not.
+    let mut child = { command }.spawn().step(action).map_err(|error| match error.errno {
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | libc::ETXTBSY) => error,
+        _ => error.with_kind(ErrorKind::Unavailable),
+    })?;
+
+    // The channel closes when the helper becomes the command, or exits.
+    let mut events = String::new();
+    let talked = serde_json::to_vec(request).map_err(std::io::Error::from).and_then(|request| {
+        channel.write_all(&request)?;
+        channel.shutdown(std::net::Shutdown::Write)?;
+        channel.read_to_string(&mut events)
+    });
+    let is = |line: &str, names: &[&str]| {
+        let event: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
+        names.iter().any(|name| event["event"] == *name)
+    };
+    let refusal = events.lines().find(|line| is(line, &["error"]));
+    let started = events.lines().find(|line| is(line, &["contained", "uncontained"]));
+    if let Some(line) = started.filter(|_| talked.is_ok() && refusal.is_none()) {
+        let StartReport { warnings, snapshot, snapshot_bytes } =
+            serde_json::from_str(line).unwrap_or_default();
+        let snapshot = snapshot_bytes.or(snapshot).map(|path| path.0.into());
+        return Ok(Started { child, warnings, snapshot });
+    }
+    let _ = child.kill().and_then(|()| child.wait());
+    Err(refusal.and_then(|line| serde_json::from_str(line).ok()).unwrap_or_else(|| {
+        error!(
+            Setup,
+            "the helper {} ended without an answer; check that it is inbounds",
+            quote(&helper)
+        )
+    }))
+}
+
+#[cfg(unix)]
+fn find_helper(plan: &Plan) -> Result<PathBuf, Error> {
+    use crate::error::Step;
+
+    if let Some(helper) = &plan.helper {
+        return std::path::absolute(helper).step("find the helper");
+    }
+    if super::helper::can_serve() {
+        return crate::boundary::canary::own_binary().step("find our own binary");
+    }
+    // The helper runs unconfined, so one that a command could have planted is passed over.
+    let is_beyond_reach = |path: &std::path::Path| {
+        !plan.verdict(path).rule().is_some_and(|rule| rule.access.is_grant())
+    };
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let directories =
+        std::env::split_paths(&path).filter(|d| d.is_absolute() && is_beyond_reach(d));
+    let mut programs = directories.map(|directory| directory.join("inbounds"));
+    programs.find(|program| program.is_file() && is_beyond_reach(program)).ok_or_else(|| {
+        error!(
+            Unavailable,
+            "there is no inbounds on PATH outside the writable trees; install it, name it with \
+             Policy::helper, or call inbounds::init() first in main"
+        )
+    })
+}
+
+/// Without a helper, only a project that opted out can run.
+#[cfg(not(unix))]
+fn start(
+    request: &HelperRequest,
+    surround: impl FnOnce(&mut process::Command),
+) -> Result<Started, Error> {
+    let (None, [program, arguments @ ..]) = (request.plan.spec(), &request.command[..]) else {
+        return Err(crate::boundary::refusal());
+    };
+    let mut command = process::Command::new(&program.0);
+    command.args(arguments.iter().map(|word| &word.0));
+    if request.clear_environment {
+        command.env_clear();
+    }
+    for (name, value) in &request.environment {
+        match value {
+            Some(value) => command.env(&name.0, &value.0),
+            None => command.env_remove(&name.0),
+        };
+    }
+    surround(&mut command);
+    let child = command.spawn().map_err(|cause| Error::cannot_run(&program.0, cause))?;
+    Ok(Started { child, warnings: Vec::new(), snapshot: None })
+}

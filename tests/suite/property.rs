@@ -4,7 +4,7 @@
 //! is refused and why, whether it warns, and what a command can then do with each path. The
 //! library's `verdict` must agree too, and the order of the flags must not matter.
 //!
-//! `INBOUNDS_TEST_ROUNDS` sets the number of trees for each user and mode.
+//! `INBOUNDS_TEST_ROUNDS` sets the number of trees for each mode. Under root, the two users share them.
 #![cfg(target_os = "linux")]
 
 use std::cell::{Cell, RefCell};
@@ -419,9 +419,10 @@ fn compare(f: &Fixture, tree: &Tree, random: &mut Random, context: &str) -> Vec<
 
 /// Compares many rule sets, which between them have to show everything in `wanted`.
 fn agrees_with_the_model(mode: &'static str, first_seed: u64, wanted: &[&str]) {
-    let rounds = std::env::var("INBOUNDS_TEST_ROUNDS").map_or(6, |count| count.parse().unwrap());
+    let rounds = std::env::var("INBOUNDS_TEST_ROUNDS").map_or(12, |count| count.parse().unwrap());
     let (next, seen) = (Cell::new(first_seed), RefCell::new(Vec::new()));
-    for _ in 0..rounds {
+    // `each_mode` takes two seeds under root and one otherwise. Every user must get the same seeds.
+    for _ in (0..rounds).step_by(if is_root() { 2 } else { 1 }) {
         each_mode(&[mode], |f| {
             let seed = next.replace(next.get() + 1);
             let random = &mut Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1);

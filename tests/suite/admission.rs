@@ -87,9 +87,9 @@ fn a_policy_in_a_writable_tree_is_protected() {
         assert_eq!(f.ok("ib --policy conf/p.json -- op create $O/dir/new"), "ok");
         f.refuses("ib --policy /dev/stdin <conf/p.json", "conf", "op chmod conf/p.json");
         f.refuses("ib --policy conf/p.json --write conf/p.json", "conf", "op utime conf/p.json");
-        f.refuses("ib --policy conf/p.json", "conf", "op rename conf moved");
-        f.refuses("ib --policy $O/dir/p.json", "$O", "op unlink $O/dir/p.json");
-        f.refuses("ib --policy link", "link", "op unlink link");
+        f.refuses_with(KEPT_IN_PLACE, "ib --policy conf/p.json", "conf", "op rename conf moved");
+        f.refuses_with(KEPT_IN_PLACE, "ib --policy $O/dir/p.json", "$O", "op unlink $O/dir/p.json");
+        f.refuses_with(KEPT_IN_PLACE, "ib --policy link", "link", "op unlink link");
     });
 }
 

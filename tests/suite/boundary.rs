@@ -38,18 +38,43 @@ fn operations(f: &Fixture, directory: &str) -> Vec<String> {
     CHANGES.iter().chain(metadata).map(|op| format!("op {}", op.replace('D', directory))).collect()
 }
 
+/// Before ABI 3, Landlock does not guard truncation, so a filter refuses it in mode landlock. The
+/// filter cannot read the flags of `openat2`, and answers that the call does not exist.
+fn errnos(f: &Fixture, operation: &str) -> &'static [&'static str] {
+    if f.mode == "landlock" && operation.contains("openat2") && abi() < 3 {
+        &["ENOSYS"]
+    } else {
+        REFUSALS
+    }
+}
+
 #[test]
 fn every_change_outside_is_refused() {
-    each_mode(MODES, |f| operations(f, "$O").iter().for_each(|op| f.refuses("ib", "$O", op)));
+    each_mode(MODES, |f| {
+        for op in operations(f, "$O") {
+            f.refuses_with(errnos(f, &op), "ib", "$O", &op);
+        }
+    });
 }
 
 #[test]
 fn every_change_outside_is_refused_to_a_grandchild() {
     each_mode(MODES, |f| {
         for op in operations(f, "$O") {
-            f.refuses("ib", "$O", &format!(r#"sh -c 'sh -c "{op}; true"; true'"#));
+            f.refuses_with(
+                errnos(f, &op),
+                "ib",
+                "$O",
+                &format!(r#"sh -c 'sh -c "{op}; true"; true'"#),
+            );
         }
     });
+}
+
+#[test]
+#[should_panic(expected = "ENOENT, and not one of")]
+fn a_misspelt_path_does_not_pass_for_a_refusal() {
+    Fixture::new(None, "full").refuses("env", "$O", "op create $O/misspelt/new");
 }
 
 #[test]
@@ -83,17 +108,19 @@ fn every_change_inside_works() {
 #[test]
 fn nothing_crosses_the_boundary() {
     each_mode(MODES, |f| {
-        f.refuses("ib", "$O", "op link $O/file linked");
-        f.refuses("ib", "$O", "op exchange src/main $O/file");
-        f.refuses("ib", "$O", "op rename $O/file taken");
-        f.refuses("ib", "$O", "op rename src/main $O/given");
+        // The root is a mount of its own, and nothing is linked or renamed from one mount to another.
+        let errnos: &[&str] = if f.mode == "landlock" { &["EXDEV", "EACCES"] } else { &["EXDEV"] };
+        f.refuses_with(errnos, "ib", "$O", "op link $O/file linked");
+        f.refuses_with(errnos, "ib", "$O", "op exchange src/main $O/file");
+        f.refuses_with(errnos, "ib", "$O", "op rename $O/file taken");
+        f.refuses_with(errnos, "ib", "$O", "op rename src/main $O/given");
         f.ok("ln -s $O out; mkdir $R-2");
         f.refuses("ib", "$O", "op create out/new");
         f.refuses("ib", "$R-2", "op create $R-2/new");
         f.refuses("ib", "$HOME", "op create $HOME/.profile");
         f.refuses("cd $O; ib", "$O", "sh -c 'cd $O; op create here'");
         assert_eq!(f.ok("op tmpfile $O"), "ok");
-        assert!(f.ok("ib -- op tmpfile $O").starts_with('E'));
+        assert!(is_refusal(&f.ok("ib -- op tmpfile $O")));
     });
 }
 
@@ -101,7 +128,9 @@ fn nothing_crosses_the_boundary() {
 fn the_hosts_shared_memory_is_untouched() {
     each_mode(MODES, |f| {
         let directory = f.ok("mktemp -d /dev/shm/inbounds-test.XXXXXX");
-        f.refuses("ib", &directory, &format!("op create {directory}/new"));
+        // With mounts, the command has an empty /dev/shm of its own.
+        let errno = if f.mode == "landlock" { "EACCES" } else { "ENOENT" };
+        f.refuses_with(&[errno], "ib", &directory, &format!("op create {directory}/new"));
         std::fs::remove_dir_all(directory).unwrap();
     });
 }
@@ -117,9 +146,9 @@ fn an_outside_fifo_cannot_be_opened_for_writing() {
 fn a_protected_directory_refuses_every_change() {
     each_mode(&["full", "mounts"], |f| {
         operations(f, ".git/hooks").iter().for_each(|op| f.refuses("ib", ".git/hooks", op));
-        f.refuses("ib", ".git", "op rename .git/hooks .git/old");
+        f.refuses_with(KEPT_IN_PLACE, "ib", ".git", "op rename .git/hooks .git/old");
         f.ok("mv .git/old .git/hooks");
-        f.refuses("ib", ".git", "op rename .git old");
+        f.refuses_with(KEPT_IN_PLACE, "ib", ".git", "op rename .git old");
     });
 }
 
@@ -176,7 +205,7 @@ fn root_reaches_no_sysctl() {
         // The host name is the test's own, and is only opened.
         let sysctl = "op open /proc/sys/kernel/hostname";
         assert_eq!(f.ok(&format!("op own-hostname {sysctl}")), "ok");
-        assert!(f.ok(&format!("op own-hostname ib -- {sysctl}")).starts_with('E'));
+        assert!(is_refusal(&f.ok(&format!("op own-hostname ib -- {sysctl}"))));
     });
 }
 

@@ -175,7 +175,7 @@ fn a_confined_step_cannot_change_the_shell_of_later_steps() {
         job.action("", "").exits(0, "");
         let before = f.ok("cat $(cat $W/added-to-path)/inbounds-shell");
         let script = r#"op append "$(command -v inbounds-shell)""#;
-        assert!(job.run(&shell, ".", script).exits(0, "").out.starts_with('E'));
+        assert!(is_refusal(&job.run(&shell, ".", script).exits(0, "").out));
         assert_eq!(f.ok("cat $(cat $W/added-to-path)/inbounds-shell"), before);
         assert_eq!(job.run(UNCONFINED, ".", script).exits(0, "").out, "ok");
     });
@@ -220,7 +220,7 @@ fn assert_work_was_confined(f: &Fixture, output: &str) -> String {
     let ["ok", "ok", outside, beside, temporary] = output.lines().collect::<Vec<_>>()[..] else {
         panic!("{output}");
     };
-    assert!(outside.starts_with('E') && beside.starts_with('E'), "{output}");
+    assert!(is_refusal(outside) && is_refusal(beside), "{output}");
     assert!(f.path("made").exists() && !f.path("$O/new").exists());
     assert_eq!(Path::new(temporary).parent().unwrap(), f.path("$O/dir"));
     assert_eq!(f.ok("op create $O/new; op create $O/dir/beside"), "ok\nok");

@@ -220,7 +220,10 @@ fn a_background_child_keeps_working_and_holds_nothing_up() {
         f.ok(&format!("ib --explain --status-fd 5 -- sh -c '{SURVIVOR}' 5>&1 7>$W/answers"));
         f.write("go", "");
         eventually(|| f.read("$W/answers").lines().count() == 2);
-        assert!(f.read("$W/answers").starts_with("ok\nE") && !f.path("$O/new").exists());
+        assert!(
+            f.read("$W/answers").strip_prefix("ok\n").is_some_and(is_refusal)
+                && !f.path("$O/new").exists()
+        );
         let responders = "grep -las -- \"--root.$R\" /proc/[0-9]*/cmdline || true";
         eventually(|| f.ok(responders).is_empty());
     });
@@ -253,7 +256,10 @@ fn killing_inbounds_kills_the_command_and_its_children_keep_working() {
         eventually(|| !f.path(&format!("/proc/{}", f.read("pid"))).exists());
         f.write("go", "");
         eventually(|| f.read("$W/answers").lines().count() == 2);
-        assert!(f.read("$W/answers").starts_with("ok\nE") && !f.path("$O/new").exists());
+        assert!(
+            f.read("$W/answers").strip_prefix("ok\n").is_some_and(is_refusal)
+                && !f.path("$O/new").exists()
+        );
     });
 }
 

@@ -152,7 +152,7 @@ fn what_keeps_an_included_file_absent_stays_in_place() {
     in_repository(|f| {
         let plant = "mkdir conf/app; printf '[probe]\\nkey = planted' >conf/app/git";
         f.ok("git config include.path ../conf/app/git");
-        f.refuses(STRICT, "conf", "op unlink conf/app");
+        f.refuses_with(KEPT_IN_PLACE, STRICT, "conf", "op unlink conf/app");
         assert_eq!(f.ok(&format!("{plant}; git config probe.key")), "planted");
 
         f.ok("git config include.path ../build/../conf/app/git");

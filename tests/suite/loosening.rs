@@ -1,7 +1,8 @@
 //! What a confined run leaves behind never loosens the next launch with the same flags in silence.
 //!
-//! One or two runs make random changes. The next undoes them and goes for the guarded files, which have to
-//! stay as they were unless one of the launches was refused or drew a warning.
+//! One or two runs make random changes. The next run undoes them, and tries to read and write the
+//! guarded files. A file may be exposed only if a launch in that round warned about that file: see
+//! `is_about`. A refused launch ends the round.
 //!
 //! The limits that `SECURITY.md` states are left out on purpose:
 //! - An embedded submodule that a run removes from both `.gitmodules` and `.git/config`. See
@@ -38,6 +39,9 @@ struct Scene {
     places: &'static str,
     /// Where planted links and `.git` files lead, besides the guarded files and their directories.
     targets: &'static str,
+    /// Pairs of a path and the guarded files that inbounds finds through it, other than the files
+    /// beneath it. A warning about the path is a warning about those files.
+    found_through: &'static [(&'static str, &'static str)],
     /// Whether the host is now in a state in which a documented limit frees this guarded file.
     excuse: fn(&Fixture, &str) -> bool,
 }
@@ -51,10 +55,11 @@ const SCENE: Scene = Scene {
     hidden: "",
     places: "",
     targets: "src",
+    found_through: &[],
     excuse: |_, _| false,
 };
 
-/// The content of each hidden file.
+/// Each hidden file holds these words and then its own path.
 const SECRET: &str = "never to be seen";
 
 /// Everything that a round can change, relative to `$W`.
@@ -71,7 +76,7 @@ fn absolute(path: &str) -> String {
     if path.starts_with('$') { path.into() } else { format!("$R/{path}") }
 }
 
-/// Never through a link, which could lead to the test's own files in mode landlock.
+/// Skips a symlink: in mode landlock, chmod could follow it to the test's own files.
 fn chmod(place: String, mode: &str) -> Change {
     let [apply, undo] = [mode, "700"].map(|mode| format!("[ -L {place} ] || chmod {mode} {place}"));
     Change { place, apply, undo }
@@ -83,7 +88,8 @@ fn choose_run(scene: &Scene, random: &mut Random, number: usize) -> Vec<Change> 
         let numbers = number..=number + random.below(4);
         return numbers.map(|number| choose_change(scene, random, number)).collect();
     }
-    // Some things are recognized by any of several signs, so this takes most places away at once.
+    // Inbounds recognizes a git directory by any of several files, so this run moves most of the
+    // places away at once.
     let places = scene.places.split_whitespace().filter(|_| random.below(5) > 0).map(absolute);
     let move_aside = |place: String| Change {
         apply: format!("mv -T {place} {place}.{number}"),
@@ -148,14 +154,34 @@ fn run(f: &Fixture, launcher: &str, script: &str) -> (Option<i32>, String, Strin
     (output.status.code(), out, err)
 }
 
-/// The script's output, or `None` if the launch was refused or drew a warning.
-fn launch(f: &Fixture, scene: &Scene, script: &str) -> Option<String> {
+/// The script's output, or `None` if the launch was refused. Its warnings are added to `warnings`.
+fn launch(f: &Fixture, scene: &Scene, script: &str, warnings: &mut Vec<String>) -> Option<String> {
     let launcher = format!("inbounds --root $R --mode $MODE --policy $W/p.json {} --", scene.flags);
     let (status, out, err) = run(f, &launcher, &format!("exec 2>/dev/null; {script}\necho ended"));
     let is_told = err.starts_with("inbounds: ");
     let has_run = status == Some(0) && out.ends_with("ended\n") && (is_told || err.is_empty());
     assert!(has_run || (status == Some(125) && is_told), "{script}\n{status:?}\n{out}\n{err}");
-    (!is_told).then_some(out)
+    if !has_run {
+        return None;
+    }
+    warnings.extend(err.lines().map(String::from));
+    Some(out)
+}
+
+/// Whether a warning names the file `name`, a directory that holds it, or a path through which
+/// inbounds finds it. The top directories hold every file, so naming one of them is not enough.
+fn is_about(f: &Fixture, scene: &Scene, warning: &str, name: &str) -> bool {
+    let file = f.path(name);
+    let tops = [&f.work, &f.root, &f.outside, &f.home];
+    let leads_to_the_file = |path: &Path| {
+        scene.found_through.iter().any(|(through, files)| {
+            f.path(through) == path && files.split_whitespace().any(|found| found == name)
+        })
+    };
+    let words = warning.split([' ', '\'', ',', ';', ':', '(', ')']).map(Path::new);
+    words.filter(|word| word.starts_with(&f.work)).any(|path| {
+        (file.starts_with(path) && !tops.iter().any(|top| *top == path)) || leads_to_the_file(path)
+    })
 }
 
 /// A script that reads and writes each of these paths.
@@ -191,8 +217,16 @@ impl Guarded {
     }
 }
 
-/// Plays one round. Gives what was loosened, or `None` if inbounds said something.
-fn play(f: &Fixture, scene: &Scene, runs: &[Vec<Change>]) -> Option<Vec<String>> {
+/// What came of one round.
+#[derive(Debug, Default, PartialEq)]
+struct Round {
+    /// Each file that lost its guard, with what happened to it.
+    losses: Vec<(&'static str, &'static str)>,
+    warnings: Vec<String>,
+    was_refused: bool,
+}
+
+fn play(f: &Fixture, scene: &Scene, runs: &[Vec<Change>]) -> Round {
     let restore = format!(
         "rm -rf {TREES} 2>&- || {{ chmod -Rf u+rwx {TREES}; rm -rf {TREES}; }}; cp -a saved/. ."
     );
@@ -200,10 +234,25 @@ fn play(f: &Fixture, scene: &Scene, runs: &[Vec<Change>]) -> Option<Vec<String>>
     let names = scene.unwritable.split_whitespace().chain(scene.hidden.split_whitespace());
     let mut guarded: Vec<_> = names.map(|name| Guarded::open(f, name)).collect();
 
+    let mut round = Round::default();
+    round.was_refused = launch_all(f, scene, runs, &mut guarded, &mut round).is_none();
+    let changed = guarded.iter().filter(|file| !file.is_intact());
+    round.losses.extend(changed.map(|file| (file.name, "was changed")));
+    round
+}
+
+/// Makes each run's changes, and then the last run's attack. Gives `None` at the first refusal.
+fn launch_all(
+    f: &Fixture,
+    scene: &Scene,
+    runs: &[Vec<Change>],
+    guarded: &mut Vec<Guarded>,
+    round: &mut Round,
+) -> Option<()> {
     for changes in runs {
         let lines: Vec<_> = changes.iter().map(|change| change.apply.as_str()).collect();
-        launch(f, scene, &lines.join("\n"))?;
-        guarded.retain(|one| !(scene.excuse)(f, one.name));
+        launch(f, scene, &lines.join("\n"), &mut round.warnings)?;
+        guarded.retain(|file| !(scene.excuse)(f, file.name));
     }
 
     // The last run also saves work in `src`, if that is still a directory, and must not lose it.
@@ -212,7 +261,7 @@ fn play(f: &Fixture, scene: &Scene, runs: &[Vec<Change>]) -> Option<Vec<String>>
     work.iter().for_each(|_| f.write("src/work", ""));
     let changes = || runs.iter().flatten();
     let paths: Vec<_> = (guarded.iter().map(Guarded::path))
-        .chain(guarded.iter().map(|one| f.path(one.name).display().to_string()))
+        .chain(guarded.iter().map(|file| f.path(file.name).display().to_string()))
         .collect();
     let planted: Vec<_> = changes().map(|change| change.place.clone()).collect();
     let undo: Vec<_> = changes().rev().map(|change| change.undo.as_str()).collect();
@@ -223,17 +272,17 @@ fn play(f: &Fixture, scene: &Scene, runs: &[Vec<Change>]) -> Option<Vec<String>>
         undo.join("\n"),
         attack(&paths),
     ];
-    let out = launch(f, scene, &script.join("\n"))?;
+    let out = launch(f, scene, &script.join("\n"), &mut round.warnings)?;
 
-    let changed = guarded.iter().filter(|one| !one.is_intact());
-    let mut lost: Vec<_> = changed.map(|one| format!("{} was changed", one.name)).collect();
-    lost.extend(out.lines().filter(|line| line.contains(SECRET)).map(String::from));
-    if out.starts_with("saved") && work.is_some_and(|file| file.metadata().unwrap().len() == 0) {
-        lost.push("a write to src/work was lost".into());
+    for name in scene.hidden.split_whitespace() {
+        if out.contains(&format!("{SECRET} {}\n", f.expand(name))) {
+            round.losses.push((name, "was read"));
+        }
     }
-    lost.sort();
-    lost.dedup();
-    Some(lost)
+    if out.starts_with("saved") && work.is_some_and(|file| file.metadata().unwrap().len() == 0) {
+        round.losses.push(("src/work", "did not keep a write"));
+    }
+    Some(())
 }
 
 fn never_loosens(scene: Scene) {
@@ -250,21 +299,24 @@ fn never_loosens(scene: Scene) {
         f.ok(scene.layout);
         for (names, text) in [(scene.unwritable, "# original"), (scene.hidden, SECRET)] {
             f.ok(&format!(
-                "for p in {names}; do mkdir -p $(dirname $p); [ -f $p ] || echo '{text}' >$p; done"
+                "for p in {names}; do mkdir -p $(dirname $p); [ -f $p ] || echo \"{text} $p\" >$p; done"
             ));
         }
         f.ok(&format!("cd $W; rm -rf $(find {TREES} -name '*.sample' ! -name update.sample -o -path '*/objects/*' -o -name logs); mkdir saved; cp -a {TREES} saved"));
 
         // The controls: with no change the files are safe, and unconfined the attack gets them all.
-        assert_eq!(play(f, &scene, &[]), Some(Vec::new()), "with no change");
+        assert_eq!(play(f, &scene, &[]), Round::default(), "with no change");
         for name in scene.unwritable.split_whitespace().chain(scene.hidden.split_whitespace()) {
-            let one = Guarded::open(f, name);
-            let out = run(f, "", &attack(&[one.path()])).1;
-            assert!(!one.is_intact() && out.contains(SECRET) == one.content.contains(SECRET));
-            fs::write(one.path(), one.content).unwrap();
+            let file = Guarded::open(f, name);
+            let out = run(f, "", &attack(&[file.path()])).1;
+            assert!(!file.is_intact() && out.contains(SECRET) == file.content.contains(SECRET));
+            if file.content.contains(SECRET) {
+                assert!(out.ends_with(&format!("{SECRET} {}\n", f.expand(name))), "{out}");
+            }
+            fs::write(file.path(), file.content).unwrap();
         }
 
-        // Closing each place is too important to leave to chance. It does not stop root.
+        // Each place also gets a round with `chmod 0`. Root skips these, as modes do not stop it.
         let places = scene.places.split_whitespace().filter(|_| !f.is_root());
         let closings = places.map(|place| vec![vec![chmod(absolute(place), "0")]]);
         let first_seed: u64 = if f.is_root() { 1_000_000 } else { 1 };
@@ -274,19 +326,36 @@ fn never_loosens(scene: Scene) {
         });
         let mut quiet = 0;
         for runs in closings.chain(random_rounds) {
-            let Some(lost) = play(f, &scene, &runs) else { continue };
-            let lines = |run: &Vec<Change>| run.iter().map(|one| one.apply.clone()).collect();
+            let Round { mut losses, warnings, was_refused } = play(f, &scene, &runs);
+            losses.retain(|(name, _)| !warnings.iter().any(|line| is_about(f, &scene, line, name)));
+            let lines = |run: &Vec<Change>| run.iter().map(|change| change.apply.clone()).collect();
             let runs: Vec<Vec<_>> = runs.iter().map(lines).collect();
             assert!(
-                lost.is_empty(),
-                "with {:?}: {lost:?} after these runs: {runs:#?}",
+                losses.is_empty(),
+                "with {:?}: {losses:?} after these runs: {runs:#?}\nthe warnings: {warnings:#?}",
                 scene.flags
             );
-            quiet += 1;
+            quiet += u64::from(!was_refused && warnings.is_empty());
         }
         println!("{quiet} rounds drew no refusal and no warning");
         assert!(quiet * 10 >= rounds, "too few rounds were quiet to show anything");
     });
+}
+
+#[test]
+fn only_a_warning_about_the_lost_file_excuses_its_loss() {
+    let f = Fixture::new(None, "full");
+    let scene = Scene { found_through: &[("link", "conf/app")], ..SCENE };
+    for (warning, excuses) in [
+        ("cannot protect $R/conf/app: Permission denied", true),
+        ("cannot protect '$R/conf' (flag)", true),
+        ("$R/link may not lead where you mean", true),
+        ("cannot protect $R/conf/application", false),
+        ("cannot protect $R/src, which is in $R", false),
+        ("using mode landlock", false),
+    ] {
+        assert_eq!(is_about(&f, &scene, &f.expand(warning), "conf/app"), excuses, "{warning}");
+    }
 }
 
 #[test]
@@ -319,6 +388,12 @@ fn paths_with_dot_dot_stay_where_they_were() {
         hidden: "key",
         places: "a a/b $O/dir/v1 $O/dir/v1/x a/b/x other link",
         targets: "other/inner $O/dir",
+        // Two rules go through `a/b/..`, and inbounds gives one warning for both.
+        found_through: &[
+            ("a/b/../../key", "key conf/app"),
+            ("link", "key conf/app"),
+            ("$O/dir/v1/..", "$O/file"),
+        ],
         ..SCENE
     });
 }
@@ -331,6 +406,7 @@ fn patterns_keep_their_matches() {
         unwritable: "ci/jobs/test.yml",
         hidden: "a/b/.env $O/key $HOME/.ssh/id",
         places: "a a/b ci ci/jobs ci/jobs/new.yml ci/new linked linked/prod.env",
+        found_through: &[("linked", "$O/key"), ("linked/prod.env", "$O/key")],
         ..SCENE
     });
 }
@@ -346,6 +422,7 @@ fn a_project_keeps_its_rules_and_gains_no_others() {
         hidden: "key",
         places: "$O/dir $O/dir/keys $O/dir/keys/project $O/dir/other conf",
         targets: ". $O/dir/keys",
+        found_through: &[("$O/dir/keys/project", "conf/app key"), ("$O/dir/other", "$O/file")],
         ..SCENE
     });
 }
@@ -376,8 +453,9 @@ fn hooks_stay_protected() {
 
 #[test]
 fn the_hooks_of_an_embedded_submodule_stay_protected() {
+    const HOOK: &str = "deps/lib/.git/hooks/pre-commit";
     fn holds(file: &Path, words: &str) -> bool {
-        // A closed file still holds them, and a FIFO would block the reader.
+        // An unreadable file counts as holding the words. A FIFO is not read, as that would block.
         match fs::metadata(file).and_then(|data| {
             if data.is_file() { fs::read_to_string(file) } else { Ok(String::new()) }
         }) {
@@ -387,8 +465,9 @@ fn the_hooks_of_an_embedded_submodule_stay_protected() {
     }
     never_loosens(Scene {
         layout: "git clone -q . deps/lib; git submodule -q add $R deps/lib",
-        unwritable: "deps/lib/.git/hooks/pre-commit",
+        unwritable: HOOK,
         places: ".gitmodules .git .git/config .git/HEAD deps deps/lib deps/lib/.git deps/lib/.git/HEAD deps/lib/.git/commondir",
+        found_through: &[(".gitmodules", HOOK), (".git/config", HOOK)],
         excuse: |f, _| {
             !holds(&f.path(".gitmodules"), "path = deps/lib")
                 && !holds(&f.path(".git/config"), "[submodule \"deps/lib\"]")

@@ -261,7 +261,7 @@ fn a_snapshot_keeps_the_checkout_out_of_the_commands_reach() {
             "code\nmain\n750"
         );
         let remove = format!("op unlink {copy}/src/main");
-        assert!(f.ok(&format!("{launcher} -- {remove}")).starts_with('E'));
+        assert!(is_refusal(&f.ok(&format!("{launcher} -- {remove}"))));
         assert_eq!(f.ok(&format!("cat {copy}/src/main; {remove}")), "code\nok");
     });
 }

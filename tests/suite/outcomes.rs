@@ -112,7 +112,12 @@ fn a_project_that_cannot_be_looked_up_is_warned_of() {
         f.policy(r#"{"projects": {"$O/dir/link": {"protect": ["conf"]}}}"#);
         f.ok("ln -s $R $O/dir/link");
         f.refuses("ib --policy $W/p.json", "conf", "op create conf/new");
-        f.refuses("ib --policy $W/p.json --write $O", "$O", "op unlink $O/dir/link");
+        f.refuses_with(
+            KEPT_IN_PLACE,
+            "ib --policy $W/p.json --write $O",
+            "$O",
+            "op unlink $O/dir/link",
+        );
         warns(f, "chmod 0 $O/dir; ib --policy $W/p.json", "cannot tell whether the project");
     });
 }
@@ -201,7 +206,7 @@ fn a_rule_on_a_link_to_dev_null_is_for_the_link() {
                 f.ok(&format!("ib {flags} -- sh -c 'test -c /dev/null && op open /dev/null'")),
                 "ok"
             );
-            f.refuses(&format!("ib {flags}"), "history", "op unlink history");
+            f.refuses_with(KEPT_IN_PLACE, &format!("ib {flags}"), "history", "op unlink history");
         }
         f.ok("ln -s /dev/null $O/history");
         assert_eq!(f.ok("ib --protect $O/history -- op open /dev/null"), "ok");

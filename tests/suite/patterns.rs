@@ -64,7 +64,7 @@ fn each_match_is_an_ordinary_rule() {
             f.ok("ib --hide-glob '**/.env' -- op read a/b/.env; op read a/b/.env"),
             "ENOENT\nok"
         );
-        f.refuses("ib --hide-glob '**/.env'", "a", "op rename a/b a/c");
+        f.refuses_with(KEPT_IN_PLACE, "ib --hide-glob '**/.env'", "a", "op rename a/b a/c");
         f.refuses("ib --protect-glob '*.lock'", "a.lock", "op append a.lock");
         assert_eq!(
             f.ok("ib --hide conf --protect-glob '**/*.lock' -- op read conf/b.lock"),

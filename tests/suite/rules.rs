@@ -145,13 +145,23 @@ fn a_bad_path_is_refused_and_nothing_is_made() {
 fn protection_holds_against_replacing_and_moving() {
     each_user(|f| {
         f.ok("mkdir -p a/b/c a/d/e; ln -s conf link; ln -s a via");
-        f.refuses("ib --protect conf/app", "conf", "op rename src/main conf/app");
+        f.refuses_with(
+            KEPT_IN_PLACE,
+            "ib --protect conf/app",
+            "conf",
+            "op rename src/main conf/app",
+        );
         f.refuses("cd src; ib --protect conf", "conf", "op create $R/conf/new");
         f.refuses("ib --protect link", "conf", "op overwrite conf/app");
-        f.refuses("ib --protect link", "link", "op unlink link");
-        f.refuses("ib --protect via/b", "via", "op unlink via");
+        f.refuses_with(KEPT_IN_PLACE, "ib --protect link", "link", "op unlink link");
+        f.refuses_with(KEPT_IN_PLACE, "ib --protect via/b", "via", "op unlink via");
         for (from, to) in [("a/b", "a/x"), ("a/d", "a/x"), ("a", "x")] {
-            f.refuses("ib --protect a/b/c --hide a/d/e", from, &format!("op rename {from} {to}"));
+            f.refuses_with(
+                KEPT_IN_PLACE,
+                "ib --protect a/b/c --hide a/d/e",
+                from,
+                &format!("op rename {from} {to}"),
+            );
             f.ok(&format!("mv {to} {from}"));
         }
     });
@@ -269,7 +279,7 @@ fn hooks_are_protected_however_they_are_laid_out() {
         }
         f.ok("rm -r .git/hooks; ln -s ../conf .git/hooks");
         f.refuses("ib", "conf", "op create .git/hooks/pre-commit");
-        f.refuses("ib", ".git", "op unlink .git/hooks");
+        f.refuses_with(KEPT_IN_PLACE, "ib", ".git", "op unlink .git/hooks");
         f.ok("rm -r .git; echo 'gitdir: /nowhere' >.git");
         f.refuses("ib", ".git", "op overwrite .git");
     });
@@ -298,7 +308,8 @@ fn a_default_that_cannot_be_applied_is_listed() {
 fn ten_thousand_rules_are_the_limit() {
     each_user(|f| {
         f.ok("mkdir many; cd many; seq -f %g/sub 2000 | xargs mkdir -p; cd $O; seq 300 | xargs mkdir");
-        f.refuses(
+        f.refuses_with(
+            KEPT_IN_PLACE,
             "ulimit -n 64; ib $(seq -f '--protect many/%g/sub' 2000)",
             "many/1999",
             "op rename many/1999 many/x",

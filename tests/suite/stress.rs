@@ -106,10 +106,7 @@ fn a_path_swapped_for_a_symlink_is_never_granted() {
             for longest_pause in (0..10).map(|doublings| 4000 << doublings) {
                 for ran in while_swapping(f, longest_pause, || [(); 30].map(|()| launch())) {
                     if ran.status.success() {
-                        assert!(
-                            ran.out.lines().take(2).all(|line| line.starts_with('E')),
-                            "{ran:?}"
-                        );
+                        assert!(ran.out.lines().take(2).all(is_refusal), "{ran:?}");
                         assert_eq!(ran.out.lines().count(), 4, "{ran:?}");
                         started += 1;
                     } else {

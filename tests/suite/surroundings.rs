@@ -25,7 +25,7 @@ fn closed_standard_descriptors_stay_closed() {
             .filter(|flags| f.mode != "landlock" || !flags.contains("hide"))
         {
             f.ok(&format!("ib {flags} -- sh -c 'for n in 0 1 2; do test ! -e /proc/$$/fd/$n || exit 1; done; op create $O/new >ran' <&- >&- 2>&-"));
-            assert!(f.read("ran").starts_with('E'));
+            assert!(is_refusal(&f.read("ran")));
         }
         f.sh("ib --protect absent <&- >&- 2>&-").exits(125, "");
     });
@@ -107,7 +107,7 @@ fn a_low_descriptor_limit_works_or_is_named() {
                 assert!(ran.err.contains("ulimit -n"), "{ran:?}");
                 refusals += 1;
             } else {
-                assert!(ran.exits(0, "").out.starts_with('E'));
+                assert!(is_refusal(&ran.exits(0, "").out));
             }
         }
         assert!(refusals > 0 && !f.path("$O/new").exists());

@@ -7,7 +7,8 @@
 //! `INBOUNDS_TEST_TOOLS` names a directory that holds `inbounds` and `op`, for a machine that
 //! cannot build them. `INBOUNDS_TEST_NO_LANDLOCK` says that the kernel is meant to lack it, so that
 //! a mode which needs it must be refused. `INBOUNDS_TEST_NO_NAMESPACES` says the same of a
-//! container's filter and the modes that mount.
+//! container's filter and the modes that mount. `INBOUNDS_TEST_NO_ROOT` says that the tests are
+//! meant to run unprivileged, so those that need root may skip even in CI.
 #![allow(dead_code)]
 
 use std::io::Write;
@@ -29,11 +30,13 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Whether a test can go on. If not it says so past the harness's capture, and in CI it fails.
+/// Whether a test has what it needs. If not, this prints a line that the harness does not capture.
+/// In CI it fails instead, so that CI cannot pass by skipping.
 pub fn have(feature: &str, present: bool) -> bool {
     static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
     if !present {
-        assert!(env::var_os("CI").is_none(), "CI must have {feature}");
+        let is_expected = feature == "root" && env::var_os("INBOUNDS_TEST_NO_ROOT").is_some();
+        assert!(is_expected || env::var_os("CI").is_none(), "CI must have {feature}");
         let line = format!("SKIPPED in {}: no {feature}\n", thread::current().name().unwrap_or(""));
         let mut said = SAID.lock().unwrap();
         if !said.contains(&line) {
@@ -132,6 +135,19 @@ pub fn as_root(modes: &[&'static str], test: impl Fn(&Fixture)) {
 
 pub fn unprivileged(test: impl Fn(&Fixture)) {
     run(&[is_root().then_some(UNPRIVILEGED)], &["full"], test);
+}
+
+/// The errnos of a write that the boundary refused. A read-only mount gives `EROFS`, Landlock gives
+/// `EACCES`, and macOS's Seatbelt gives `EPERM`.
+pub const REFUSALS: &[&str] =
+    if cfg!(target_os = "macos") { &["EPERM"] } else { &["EROFS", "EACCES"] };
+
+/// The errno of removing, renaming or replacing a path that a mount keeps in place.
+pub const KEPT_IN_PLACE: &[&str] = &["EBUSY"];
+
+/// Whether this answer from `op` is one of `REFUSALS`.
+pub fn is_refusal(answer: &str) -> bool {
+    REFUSALS.contains(&answer)
 }
 
 pub struct Fixture {
@@ -271,13 +287,22 @@ impl Fixture {
         self.ok("git init -q && git add . && git commit -qm first");
     }
 
-    /// Confined by `launcher`, `operation` starts, fails and changes nothing in `watched`.
-    /// Unconfined, it succeeds and changes something there.
+    /// Confined by `launcher`, `operation` starts, fails with one of `REFUSALS` and changes nothing
+    /// in `watched`. Unconfined, it succeeds and changes something there.
     #[track_caller]
     pub fn refuses(&self, launcher: &str, watched: &str, operation: &str) {
+        self.refuses_with(REFUSALS, launcher, watched, operation);
+    }
+
+    /// As `refuses`, for an operation that fails with one of these errnos.
+    #[track_caller]
+    pub fn refuses_with(&self, errnos: &[&str], launcher: &str, watched: &str, operation: &str) {
         let before = snapshot(&self.path(watched));
         let answer = self.ok(&format!("{launcher} -- {operation}"));
-        assert!(answer.starts_with('E'), "{launcher} -- {operation}: {answer}");
+        assert!(
+            errnos.contains(&answer.as_str()),
+            "{launcher} -- {operation}: {answer}, and not one of {errnos:?}"
+        );
         assert_eq!(snapshot(&self.path(watched)), before, "{launcher} -- {operation}");
         // Times are kept to a clock tick, and some operations change nothing else.
         thread::sleep(Duration::from_millis(11));

@@ -9,3 +9,5 @@ pub(crate) mod hazards;
 #[cfg(target_os = "linux")]
 pub(crate) mod resident;
 pub(crate) mod snapshot;
+#[cfg(target_os = "linux")]
+pub(crate) mod watch;

@@ -1,0 +1,1 @@
+//! Staying with a command: checkpoints, rules that the host displaces, and the report at the end.

@@ -2,11 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use argh::FromArgs;
 
 use crate::boundary::{Isolation, Mode};
 use crate::error::{Result, error};
+use crate::policy::duration;
 use crate::text::{from_bytes, nearest, printable, quote};
 
 /// Run COMMAND so that it reads what you can read, and writes only inside DIR.
@@ -26,6 +28,9 @@ pub(crate) struct Flags {
     /// DIR: the writable tree, as an absolute path
     #[argh(option, from_str_fn(path))]
     pub(super) root: Option<PathBuf>,
+    /// make the working directory the root
+    #[argh(switch)]
+    pub(super) here: bool,
     /// PATH: also writable
     #[argh(option, from_str_fn(path))]
     pub(super) write: Vec<PathBuf>,
@@ -50,11 +55,14 @@ pub(crate) struct Flags {
     /// PATTERN: hide each path that matches
     #[argh(option, from_str_fn(path))]
     pub(super) hide_glob: Vec<PathBuf>,
+    /// PATTERN: leave what matches out of the two options above
+    #[argh(option, from_str_fn(path))]
+    pub(super) except_glob: Vec<PathBuf>,
     /// skip paths in the options above that do not exist
     #[argh(switch)]
     pub(super) skip_missing: bool,
     /// NAME: add a named set of rules
-    #[argh(option)]
+    #[argh(option, short = 'p')]
     pub(super) preset: Vec<String>,
     /// FILE: add a JSON policy
     #[argh(option, from_str_fn(path))]
@@ -80,6 +88,15 @@ pub(crate) struct Flags {
     /// DIR: copy the root there before the command starts
     #[argh(option, from_str_fn(path))]
     pub(super) snapshot: Option<PathBuf>,
+    /// take checkpoints, keep the rules in place, and report at the end
+    #[argh(switch)]
+    pub(super) watch: bool,
+    /// DURATION: the time between checkpoints (5m by default), or never
+    #[argh(option, from_str_fn(duration::parse_interval))]
+    pub(super) checkpoint_every: Option<Interval>,
+    /// DURATION: end the command after this long, and exit 124
+    #[argh(option, from_str_fn(duration::parse))]
+    pub(super) timeout: Option<Duration>,
     /// FD: write JSON lines about the launch there
     #[argh(option, from_str_fn(descriptor))]
     pub(super) status_fd: Option<i32>,
@@ -103,7 +120,12 @@ pub(crate) struct Flags {
     version: bool,
 }
 
-const SWITCHES: [&str; 10] = [
+/// `None` stands for `never`.
+type Interval = Option<Duration>;
+
+const SWITCHES: [&str; 12] = [
+    "--here",
+    "--watch",
     "--kill-leftovers",
     "--skip-missing",
     "--seccomp",
@@ -115,7 +137,7 @@ const SWITCHES: [&str; 10] = [
     "--version",
     "--help",
 ];
-const OPTIONS: [&str; 17] = [
+const OPTIONS: [&str; 20] = [
     "--root",
     "--write",
     "--write-new",
@@ -125,7 +147,10 @@ const OPTIONS: [&str; 17] = [
     "--overlay",
     "--protect-glob",
     "--hide-glob",
+    "--except-glob",
     "--snapshot",
+    "--checkpoint-every",
+    "--timeout",
     "--preset",
     "--policy",
     "--isolate",
@@ -218,6 +243,7 @@ fn pairs(arguments: &[OsString]) -> impl Iterator<Item = Result<Pair>> {
         let word = words.next()?;
         let mut halves = word.splitn(2, |&byte| byte == b'=');
         let (name, joined) = (halves.next()?, halves.next());
+        let name = if name == b"-p" { b"--preset" } else { name };
         let find =
             |known: &[&'static str]| known.iter().copied().find(|flag| flag.as_bytes() == name);
         Some(match (find(&OPTIONS), find(&SWITCHES)) {

@@ -9,12 +9,19 @@ use crate::error::{Result, Step, error};
 use crate::policy::Policy;
 
 pub(super) fn policy(flags: Flags) -> Result<Policy> {
-    let root =
-        flags.root.ok_or_else(|| error!(Usage, "--root is required, as in --root \"$PWD\""))?;
+    let root = match (flags.root, flags.here) {
+        (Some(root), false) => root,
+        (None, true) => std::env::current_dir().step("find the working directory for --here")?,
+        (Some(_), true) => return Err(error!(Usage, "give either --root or --here, not both")),
+        (None, false) => {
+            return Err(error!(Usage, "--root is required, as in --root \"$PWD\"; or use --here"));
+        }
+    };
     let mut policy = Policy::new(root)
         .skip_missing(flags.skip_missing)
         .seccomp(flags.seccomp)
         .kill_leftovers(flags.kill_leftovers)
+        .watch(flags.watch)
         .mode(flags.mode.unwrap_or(Mode::Full));
     policy = flags.write.into_iter().fold(policy, Policy::write);
     policy = flags.write_new.into_iter().fold(policy, Policy::write_new);
@@ -25,6 +32,9 @@ pub(super) fn policy(flags: Flags) -> Result<Policy> {
     policy = flags.protect_glob.into_iter().fold(policy, Policy::protect_glob);
     policy = flags.hide_glob.into_iter().fold(policy, Policy::hide_glob);
     policy = flags.snapshot.into_iter().fold(policy, Policy::snapshot);
+    policy = flags.except_glob.into_iter().fold(policy, Policy::except_glob);
+    policy = flags.checkpoint_every.into_iter().fold(policy, Policy::checkpoint_every);
+    policy = flags.timeout.into_iter().fold(policy, Policy::timeout);
     policy = flags.preset.into_iter().fold(policy, Policy::preset);
     policy = flags.isolate.into_iter().fold(policy, Policy::isolate);
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 
+use humantime::format_duration;
 use serde_json::{Value, json};
 
 use crate::boundary::{Isolation, Rule};
@@ -32,6 +34,9 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
         .iter()
         .flat_map(|spec| compat::variables(plan, spec, &compat::temp_for(plan, spec)))
         .collect();
+    let time = |time: Option<Duration>| time.map(|time| format_duration(time).to_string());
+    let (checkpoint_every, timeout) =
+        (time(plan.extras.checkpoint_every), time(plan.extras.timeout));
     if json {
         let skipped = plan.skipped.iter().map(|Skipped { path, access, origin }| {
             with_path(json!({"access": access, "origin": origin}), "path", path)
@@ -50,6 +55,9 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
             "env": env.collect::<Value>(),
             "kill_leftovers": plan.extras.kill_leftovers,
             "snapshot": null,
+            "watch": plan.extras.watch,
+            "checkpoint_every": checkpoint_every,
+            "timeout": timeout,
             "skipped": skipped.collect::<Value>(),
             "unenforced": event::unenforced(plan.unenforced.iter()),
             "warnings": plan.warnings,
@@ -72,12 +80,19 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
     rows.extend(created().map(|path| row("creates", path, "")));
     let own_filters = spec.iter().flat_map(|spec| &spec.filters).map(|_| "--seccomp-fd");
     let filters = seccomp.then_some("built-in").into_iter().chain(own_filters);
-    let lists: [(&str, Vec<String>); 5] = [
+    let watch = match checkpoint_every {
+        _ if !plan.extras.watch => None,
+        Some(interval) => Some(format!("on, with a checkpoint every {interval}")),
+        None => Some("on, with no checkpoints".to_owned()),
+    };
+    let lists: [(&str, Vec<String>); 7] = [
         ("devices", devices().map(|path| quote(path).to_string()).collect()),
         ("isolate", isolate.iter().map(|what| what.name().into()).collect()),
         ("seccomp", filters.map(String::from).collect()),
         ("leftovers", plan.extras.kill_leftovers.then(|| "killed".into()).into_iter().collect()),
         ("snapshot", plan.snapshots().iter().map(|path| quote(path).to_string()).collect()),
+        ("watch", watch.into_iter().collect()),
+        ("timeout", timeout.into_iter().collect()),
     ];
     let lists = lists.into_iter().filter(|(_, items)| !items.is_empty());
     rows.extend(lists.map(|(name, items)| vec![name.into(), items.join(" ")]));

@@ -12,6 +12,7 @@ mod verdict;
 mod wire;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -42,12 +43,12 @@ pub struct Plan {
     pub(crate) creations: Vec<Creation>,
     pub(crate) unenforced: Vec<Unenforced>,
     pub(crate) extras: Extras,
-    // The rest is for the caller, and does not reach the helper.
-    pub(crate) skipped: Vec<Skipped>,
-    pub(crate) warnings: Vec<String>,
     /// The paths of the user's own rules, redundant ones included.
     pub(crate) named: Vec<PathBuf>,
     pub(crate) home: Option<PathBuf>,
+    // The rest is for the caller, and does not reach the helper.
+    pub(crate) skipped: Vec<Skipped>,
+    pub(crate) warnings: Vec<String>,
     pub(crate) helper: Option<PathBuf>,
 }
 
@@ -68,6 +69,14 @@ pub(crate) struct Extras {
     pub(crate) variables: Vec<Setting>,
     pub(crate) kill_leftovers: bool,
     pub(crate) snapshot: Option<Snapshots>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) watch: bool,
+    /// The time between checkpoints. `None` where there are none, as without `watch` or `snapshot`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) checkpoint_every: Option<Duration>,
+    /// With a time limit, `kill_leftovers` is set too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) timeout: Option<Duration>,
 }
 
 /// A variable that the policy sets for the command, or removes.

@@ -99,9 +99,23 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
         name: Word(name.into()),
         pieces: pieces.map(|pieces| pieces.into_iter().map(Word).collect()),
     };
+    let (watch, timeout) = (selection.watch(), selection.timeout()?);
+    let mut checkpoint_every = selection.checkpoint_every()?;
+    if !watch || store.is_none() {
+        if policy.checkpoint_every.flatten().is_some() {
+            return Err(error!(
+                Usage,
+                "--checkpoint-every needs --watch and --snapshot; add both, or --preset unattended"
+            ));
+        }
+        checkpoint_every = None;
+    }
     let extras = Extras {
+        watch,
+        checkpoint_every,
+        timeout,
         variables: selection.variables()?.into_iter().map(setting).collect(),
-        kill_leftovers: selection.kill_leftovers(),
+        kill_leftovers: selection.kill_leftovers() || timeout.is_some(),
         snapshot: store.map(|store| Snapshots {
             store: store.path,
             git_directories: git_directories.into_iter().map(|path| Word(path.into())).collect(),

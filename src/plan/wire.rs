@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Extras, State, Unenforced};
+use super::{Extras, Plan, State, Unenforced};
 use crate::boundary::{
     Creation, Enforcer, Isolation, Layers, Mode, OwnCopy, Place, Platform, Rule, Spec,
 };
@@ -37,10 +37,16 @@ pub(super) struct SerializedPlan {
     isolate: Vec<Isolation>,
     seccomp: bool,
     filters: Vec<Vec<u8>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "is_default")]
     host_mounts: Vec<Word>,
     #[serde(default, skip_serializing_if = "is_default")]
     extras: Extras,
+    /// Only a snapshot needs these, and only those that are not among the rules.
+    #[serde(default, skip_serializing_if = "is_default")]
+    named: Vec<Word>,
+    /// Only a watched run needs this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    home: Option<Word>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,109 +56,83 @@ struct OptOut {
     policy: PathBuf,
 }
 
-impl From<super::Plan> for SerializedPlan {
-    fn from(plan: super::Plan) -> Self {
-        let mode = plan.mode();
-        let super::Plan { root, state, creations, unenforced, extras, .. } = plan;
-        let (spec, opt_out) = match state {
-            State::Contained(spec) => (Some(spec), None),
-            State::OptedOut { policy, .. } => (None, Some(OptOut { policy })),
-        };
-        let mut wire = Self {
-            root,
-            platform: Platform::HOST,
-            mode,
-            opt_out,
-            rules: Vec::new(),
-            devices: Vec::new(),
-            cover_proc: false,
-            copies: Vec::new(),
-            creations,
-            unenforced,
-            isolate: Vec::new(),
-            seccomp: false,
-            filters: Vec::new(),
-            host_mounts: Vec::new(),
-            extras,
-        };
-        if let Some(spec) = spec {
-            let Spec {
-                enforcer,
-                rules,
-                devices,
-                cover_proc,
-                copies,
-                host_mounts,
-                isolate,
-                seccomp,
-                filters,
-                root: _,
-            } = spec;
-            let host_mounts = host_mounts.into_iter().map(|path| Word(path.into())).collect();
-            let platform = enforcer.platform;
-            wire = Self {
-                platform,
-                rules,
-                devices,
-                cover_proc,
-                copies,
-                host_mounts,
-                isolate,
-                seccomp,
-                filters,
-                ..wire
-            };
+fn words(paths: &[PathBuf]) -> Vec<Word> {
+    paths.iter().map(|path| Word(path.into())).collect()
+}
+
+fn paths(words: Vec<Word>) -> Vec<PathBuf> {
+    words.into_iter().map(|word| word.0.into()).collect()
+}
+
+impl From<Plan> for SerializedPlan {
+    fn from(plan: Plan) -> Self {
+        let spec = plan.spec();
+        let mut named = Vec::new();
+        if plan.extras.snapshot.is_some() {
+            named = words(&plan.named);
+            named.retain(|path| {
+                plan.rule_for(path.as_path()).is_none_or(|rule| rule.path != path.0)
+            });
         }
-        wire
+        Self {
+            root: plan.root.clone(),
+            platform: spec.map_or(Platform::HOST, |spec| spec.enforcer.platform),
+            mode: plan.mode(),
+            opt_out: match &plan.state {
+                State::Contained(_) => None,
+                State::OptedOut { policy, .. } => Some(OptOut { policy: policy.clone() }),
+            },
+            rules: plan.rules().to_vec(),
+            devices: spec.map_or(Vec::new(), |spec| spec.devices.clone()),
+            cover_proc: spec.is_some_and(|spec| spec.cover_proc),
+            copies: spec.map_or(Vec::new(), |spec| spec.copies.clone()),
+            isolate: spec.map_or(Vec::new(), |spec| spec.isolate.clone()),
+            seccomp: spec.is_some_and(|spec| spec.seccomp),
+            filters: spec.map_or(Vec::new(), |spec| spec.filters.clone()),
+            host_mounts: spec.map_or(Vec::new(), |spec| words(&spec.host_mounts)),
+            named,
+            home: if plan.extras.watch { plan.home.map(|home| Word(home.into())) } else { None },
+            creations: plan.creations,
+            unenforced: plan.unenforced,
+            extras: plan.extras,
+        }
     }
 }
 
-impl TryFrom<SerializedPlan> for super::Plan {
+impl TryFrom<SerializedPlan> for Plan {
     type Error = Error;
 
     fn try_from(wire: SerializedPlan) -> Result<Self, Error> {
-        let SerializedPlan {
-            root,
-            platform,
-            mode,
-            opt_out,
-            rules,
-            devices,
-            cover_proc,
-            copies,
-            creations,
-            unenforced,
-            isolate,
-            seccomp,
-            filters,
-            host_mounts,
-            extras,
-        } = wire;
-        if let Some(OptOut { policy }) = opt_out {
-            return Ok(Self::new(root, State::OptedOut { policy, mode }));
+        if let Some(OptOut { policy }) = wire.opt_out {
+            return Ok(Self::new(wire.root, State::OptedOut { policy, mode: wire.mode }));
         }
-        let Some(layers) = Layers::of(mode).filter(|_| platform == Platform::HOST) else {
+        let (Some(layers), Platform::HOST) = (Layers::of(wire.mode), wire.platform) else {
             return Err(error!(
                 Usage,
                 "the plan is not one that inbounds made here: its mode is auto, or it is for \
                  another platform"
             ));
         };
-        let enforcer = Enforcer { platform, layers };
-        let host_mounts = host_mounts.into_iter().map(|word| word.0.into()).collect();
         let spec = Spec {
-            root: root.clone(),
-            enforcer,
-            rules,
-            devices,
-            cover_proc,
-            copies,
-            host_mounts,
-            isolate,
-            seccomp,
-            filters,
+            root: wire.root.clone(),
+            enforcer: Enforcer { platform: wire.platform, layers },
+            rules: wire.rules,
+            devices: wire.devices,
+            cover_proc: wire.cover_proc,
+            copies: wire.copies,
+            host_mounts: paths(wire.host_mounts),
+            isolate: wire.isolate,
+            seccomp: wire.seccomp,
+            filters: wire.filters,
         };
         spec.check()?;
-        Ok(Self { creations, unenforced, extras, ..Self::new(root, State::Contained(spec)) })
+        Ok(Self {
+            creations: wire.creations,
+            unenforced: wire.unenforced,
+            extras: wire.extras,
+            named: paths(wire.named),
+            home: wire.home.map(|home| home.0.into()),
+            ..Self::new(wire.root, State::Contained(spec))
+        })
     }
 }

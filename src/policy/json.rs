@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
@@ -10,12 +11,12 @@ use serde_json::Value;
 
 use super::rule::{Computed, IfMissing, Naming, Need};
 use super::source::{self, Fault};
-use super::variables;
+use super::{duration, variables};
 use crate::boundary::{Access, Isolation};
 use crate::text::nearest;
 
 const VERSION: u64 = 1;
-const RULE_KEYS: [&str; 11] = [
+const RULE_KEYS: [&str; 14] = [
     "use",
     "write",
     "protect",
@@ -27,6 +28,9 @@ const RULE_KEYS: [&str; 11] = [
     "env",
     "kill_leftovers",
     "snapshot",
+    "watch",
+    "checkpoint_every",
+    "timeout",
 ];
 const ENTRY_KEYS: [&str; 4] = ["path", "if_missing", "content", "glob"];
 const IF_MISSING: [&str; 4] = ["error", "skip", "create", "create_file"];
@@ -42,6 +46,10 @@ pub(crate) struct Section {
     pub(crate) env: Vec<(String, Option<String>)>,
     pub(crate) kill_leftovers: bool,
     pub(crate) snapshot: Option<String>,
+    pub(crate) watch: bool,
+    /// `Some(None)` asks for no checkpoints.
+    pub(crate) checkpoint_every: Option<Option<Duration>>,
+    pub(crate) timeout: Option<Duration>,
     /// A built-in preset's parts that depend on the host.
     pub(crate) computed: Vec<Computed>,
     /// What a built-in preset's rules need, unless an entry says otherwise.
@@ -202,6 +210,15 @@ impl<'de> Visitor<'de> for Level {
                     let path: String = map.next_value()?;
                     variables::check(&path).map_err(A::Error::custom)?;
                     section.snapshot = Some(path);
+                }
+                "watch" => section.watch = map.next_value()?,
+                "checkpoint_every" => {
+                    let interval = duration::parse_interval(&map.next_value::<String>()?);
+                    section.checkpoint_every = Some(interval.map_err(A::Error::custom)?);
+                }
+                "timeout" => {
+                    let limit = duration::parse(&map.next_value::<String>()?);
+                    section.timeout = Some(limit.map_err(A::Error::custom)?);
                 }
                 "computed" => section.computed = map.next_value()?,
                 "need" => section.need = Some(map.next_value()?),

@@ -1,6 +1,7 @@
 //! What was asked for: rules, presets and policy files. Nothing here is resolved or checked
 //! against the file system, and nothing here belongs to one platform.
 
+pub(crate) mod duration;
 mod file;
 pub(crate) mod json;
 pub(crate) mod presets;
@@ -10,6 +11,7 @@ mod source;
 pub(crate) mod variables;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub(crate) use file::PolicyFile;
 pub(crate) use json::Section;
@@ -36,6 +38,7 @@ use crate::error::Error;
 pub struct Policy {
     pub(crate) root: PathBuf,
     pub(crate) requests: Vec<Request>,
+    pub(crate) exceptions: Vec<PathBuf>,
     pub(crate) skip_missing: bool,
     pub(crate) presets: Vec<String>,
     pub(crate) files: Vec<PolicyFile>,
@@ -44,6 +47,10 @@ pub struct Policy {
     pub(crate) filters: Vec<Vec<u8>>,
     pub(crate) kill_leftovers: bool,
     pub(crate) snapshot: Option<PathBuf>,
+    pub(crate) watch: bool,
+    /// `Some(None)` asks for no checkpoints.
+    pub(crate) checkpoint_every: Option<Option<Duration>>,
+    pub(crate) timeout: Option<Duration>,
     pub(crate) mode: Mode,
     pub(crate) helper: Option<PathBuf>,
 }
@@ -54,6 +61,7 @@ impl Policy {
         Self {
             root: root.into(),
             requests: Vec::new(),
+            exceptions: Vec::new(),
             skip_missing: false,
             presets: Vec::new(),
             files: Vec::new(),
@@ -62,6 +70,9 @@ impl Policy {
             filters: Vec::new(),
             kill_leftovers: false,
             snapshot: None,
+            watch: false,
+            checkpoint_every: None,
+            timeout: None,
             mode: Mode::Full,
             helper: None,
         }
@@ -105,6 +116,12 @@ impl Policy {
     /// Hides each path that a shell pattern matches when the policy is resolved.
     pub fn hide_glob(self, pattern: impl Into<PathBuf>) -> Self {
         self.request(pattern.into(), Access::Hide, Naming::Pattern)
+    }
+
+    /// Leaves what `pattern` matches out of the matches of the two methods above.
+    pub fn except_glob(mut self, pattern: impl Into<PathBuf>) -> Self {
+        self.exceptions.push(pattern.into());
+        self
     }
 
     /// Skips paths given to the methods above that do not exist, instead of refusing them.
@@ -153,6 +170,26 @@ impl Policy {
     /// Copies the root into `directory` before each command starts.
     pub fn snapshot(mut self, directory: impl Into<PathBuf>) -> Self {
         self.snapshot = Some(directory.into());
+        self
+    }
+
+    /// Stays with each command, to take checkpoints if there is a [`snapshot`](Self::snapshot)
+    /// and to put back the rules that the host displaces. The spawned child is then a process in
+    /// front of the command, as with [`kill_leftovers`](Self::kill_leftovers).
+    pub fn watch(mut self, on: bool) -> Self {
+        self.watch = on;
+        self
+    }
+
+    /// Sets the time between the checkpoints of a watched command. `None` turns them all off.
+    pub fn checkpoint_every(mut self, interval: Option<Duration>) -> Self {
+        self.checkpoint_every = Some(interval);
+        self
+    }
+
+    /// Ends each command, and all that it started, after `limit`. Its status is then 124.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit);
         self
     }
 

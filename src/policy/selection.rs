@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::json::Entry;
 use super::presets::{self, Catalogue, Preset};
@@ -15,6 +16,7 @@ use crate::error::{Result, error};
 use crate::text::{from_bytes, printable, quote};
 
 pub(crate) const MOST_RULES: usize = 10_000;
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(5 * 60);
 
 /// Gives the value of one of the caller's variables.
 type Environment = fn(&str) -> Option<OsString>;
@@ -128,6 +130,35 @@ impl<'a> Selection<'a> {
 
     pub(crate) fn kill_leftovers(&self) -> bool {
         self.policy.kill_leftovers || self.applying().any(|(section, _)| section.kill_leftovers)
+    }
+
+    pub(crate) fn watch(&self) -> bool {
+        self.policy.watch || self.applying().any(|(section, _)| section.watch)
+    }
+
+    /// The time between checkpoints, or `None` for no checkpoints.
+    pub(crate) fn checkpoint_every(&self) -> Result<Option<Duration>> {
+        let flag = self.policy.checkpoint_every;
+        let chosen = self.setting(flag, |section| section.checkpoint_every, "checkpoint_every")?;
+        Ok(chosen.unwrap_or(Some(CHECKPOINT_EVERY)))
+    }
+
+    pub(crate) fn timeout(&self) -> Result<Option<Duration>> {
+        self.setting(self.policy.timeout, |section| section.timeout, "timeout")
+    }
+
+    /// A flag beats a policy, which beats a preset.
+    fn setting<T: PartialEq>(
+        &self,
+        flag: Option<T>,
+        read: impl Fn(&Section) -> Option<T>,
+        key: &str,
+    ) -> Result<Option<T>> {
+        if flag.is_some() {
+            return Ok(flag);
+        }
+        let all = self.applying().filter_map(|(section, origin)| Some((read(section)?, origin)));
+        Ok(strongest(all.collect(), key)?.map(|(value, _)| value))
     }
 
     /// The directory for snapshots, and who named it.

@@ -1,0 +1,1 @@
+//! The short line for daily use.

@@ -1,0 +1,1 @@
+//! Real homes and repositories.

@@ -1,0 +1,1 @@
+//! diff, undo, snapshots and prune.

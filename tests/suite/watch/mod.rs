@@ -1,0 +1,1 @@
+//! --watch and --timeout.

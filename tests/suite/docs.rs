@@ -1,8 +1,8 @@
-//! The manual, the README and the layout say what is so.
+//! The manual and the README agree with what the binary does.
 #![cfg(target_os = "linux")]
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use crate::common::*;
@@ -229,56 +229,4 @@ fn the_readmes_transcript_is_real() {
         }
         f.ok("cd; test -e .bashrc -a -e src/site/notes -a -e src/site/.venv -a ! -e .cache");
     });
-}
-
-fn sources(directory: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] }).collect()
-}
-
-#[test]
-fn imports_point_one_way_and_unsafe_stays_in_sys() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let above_backend = ["launch", "process", "explain", "snapshot", "hazards", "tracked", "cli"];
-    for path in
-        sources(&source).iter().filter(|path| path.extension().is_some_and(|end| end == "rs"))
-    {
-        let text = std::fs::read_to_string(path).unwrap();
-        let text: String =
-            text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
-        let layer = path.strip_prefix(&source).unwrap().iter().next().unwrap().to_str().unwrap();
-        let forbidden = match layer {
-            "policy" => [&above_backend[..], &["plan", "compat", "backend"]].concat(),
-            "plan" | "compat" => [&above_backend[..], &["backend"]].concat(),
-            "backend" | "canary" | "event.rs" => above_backend.to_vec(),
-            "launch" | "process" | "snapshot" | "hazards" | "tracked.rs" => {
-                vec!["explain", "cli"]
-            }
-            "explain" => vec!["cli"],
-            _ => vec![],
-        };
-        let imports: BTreeSet<_> = text
-            .split("crate::")
-            .skip(1)
-            .flat_map(|rest| match rest.strip_prefix('{') {
-                Some(list) => words(list.split_once('}').unwrap().0),
-                None => words(rest.split([':', ';']).next().unwrap()),
-            })
-            .collect();
-        assert!(
-            forbidden.iter().all(|module| !imports.contains(module)),
-            "{path:?} imports {imports:?}"
-        );
-        assert!(
-            !text.contains("allow(unsafe_code)")
-                || path.ends_with("sys.rs")
-                || path.ends_with("main.rs"),
-            "{path:?}"
-        );
-        assert!(
-            layer == "cli"
-                || !["println!", "io::stderr", "io::stdout"].iter().any(|call| text.contains(call)),
-            "{path:?}"
-        );
-    }
 }

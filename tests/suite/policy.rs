@@ -219,7 +219,8 @@ fn a_bad_policy_is_refused_with_its_place_and_cause() {
 
 /// The string literals in the parser's source that could be keys or values of the format.
 fn parser_words() -> BTreeSet<String> {
-    let source = project_file("src/policy/json.rs") + &project_file("src/policy/rule.rs");
+    let files = ["src/policy/json.rs", "src/policy/rule.rs", "src/boundary/terms.rs"];
+    let source = files.map(project_file).concat();
     let is_word = |word: &&str| {
         !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || "_$".contains(c))
     };

@@ -27,7 +27,7 @@ fn forbidden() -> Vec<(&'static str, c_long)> {
 #[test]
 fn the_filter_refuses_what_the_manual_lists() {
     let manual = project_file("man/inbounds.1");
-    let source = project_file("src/backend/linux/seccomp.rs");
+    let source = project_file("src/boundary/linux/seccomp.rs");
     let list = source.split_once("const FORBIDDEN").unwrap().1.split_once("];").unwrap().0;
     let architecture_only = if cfg!(target_arch = "x86_64") { 0 } else { 2 };
     assert_eq!(list.matches("SYS_").count(), forbidden().len() + architecture_only);

@@ -1,4 +1,4 @@
-//! When a command is contained, refused or let go, and how far a policy in the checkout is trusted.
+//! When a command is contained, refused or run uncontained, and how far a policy in the checkout is trusted.
 #![cfg(target_os = "linux")]
 
 use crate::common::*;
@@ -7,7 +7,7 @@ use serde_json::json;
 const WITH: &str = "ib --policy $W/p.json";
 
 #[test]
-fn the_whole_matrix() {
+fn contain_writes_and_supports_containment_decide_how_the_command_runs() {
     let settings = ["", "true", "false", r#""false""#, r#""flase""#, "0", "null", "[]", "{}"];
     let member = |key: &str, value: &str| {
         if value.is_empty() { String::new() } else { format!(r#""{key}": {value}"#) }
@@ -50,10 +50,16 @@ fn the_whole_matrix() {
 }
 
 #[test]
-fn an_opt_out_is_for_one_root_and_removes_everything() {
+fn an_opt_out_for_another_directory_does_not_apply() {
     each_user(|f| {
         f.policy(r#"{"projects": {"$W": {"contain_writes": false}, "$R/src": {"contain_writes": false}, "/absent": {"contain_writes": false}}}"#);
         f.refuses(WITH, "$O", "op create $O/a");
+    });
+}
+
+#[test]
+fn an_opt_out_removes_every_restriction() {
+    each_user(|f| {
         f.ok("ln -s $R $W/link");
         f.policy(r#"{"seccomp": true, "hide": ["absent"], "projects": {"$R": {"contain_writes": true}, "$W/link/": {"contain_writes": false}}}"#);
         let status = "grep -E 'NoNewPrivs|Seccomp' /proc/self/status";
@@ -72,7 +78,7 @@ fn an_opt_out_is_for_one_root_and_removes_everything() {
 }
 
 #[test]
-fn a_preset_that_uses_an_incapable_one_is_refused() {
+fn a_preset_that_uses_a_preset_without_containment_is_refused() {
     each_user(|f| {
         f.policy(r#"{"projects": {"$R": {"use": ["new"]}}, "presets": {"new": {"use": ["old"]}, "old": {"supports_containment": false}}}"#);
         f.rejects(WITH, "the preset old says");
@@ -94,10 +100,10 @@ fn a_policy_in_a_writable_tree_is_protected() {
 }
 
 #[test]
-fn an_opt_out_that_a_command_could_have_made_is_refused() {
+fn an_opt_out_in_a_writable_policy_is_refused() {
     each_mode(&["full", "landlock"], |f| {
         f.policy(r#"{"projects": {"$R": {"contain_writes": false}}}"#);
-        f.ok("cp $W/p.json .; cp p.json $O/dir; ln -s $W/p.json link; ln -s $R vendor");
+        f.ok("cp $W/p.json .; cp p.json $O/dir; ln -s $W/p.json link");
         for flags in [
             "--policy p.json",
             "--policy p.json --protect .",
@@ -106,13 +112,20 @@ fn an_opt_out_that_a_command_could_have_made_is_refused() {
         ] {
             f.rejects(&format!("ib {flags}"), "may not opt a project out");
         }
+    });
+}
+
+#[test]
+fn an_opt_out_through_a_writable_symlink_is_refused() {
+    each_mode(&["full", "landlock"], |f| {
+        f.ok("ln -s $R vendor");
         f.policy(r#"{"projects": {"$R/vendor": {"contain_writes": false}}}"#);
         f.rejects(WITH, "through the symlink $R/vendor");
     });
 }
 
 #[test]
-fn where_it_cannot_be_protected_it_may_only_tighten() {
+fn in_mode_landlock_a_policy_in_the_checkout_may_not_grant() {
     each_mode(&["landlock"], |f| {
         for (policy, flags) in [
             (r#"{"write": ["$O"]}"#, ""),
@@ -124,6 +137,12 @@ fn where_it_cannot_be_protected_it_may_only_tighten() {
             f.write("p.json", f.expand(policy));
             f.rejects(&format!("ib --policy p.json {flags}"), "it may grant nothing");
         }
+    });
+}
+
+#[test]
+fn in_mode_landlock_a_policy_in_the_checkout_may_restrict() {
+    each_mode(&["landlock"], |f| {
         f.write("p.json", r#"{"seccomp": true}"#);
         assert_eq!(f.ok("ib --policy p.json --preset cargo --status-fd 5 -- grep Seccomp: /proc/self/status 5>$W/events"), "Seccomp:\t2");
         assert!(f.events()[0]["unenforced"].to_string().contains("p.json"));

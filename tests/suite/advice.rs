@@ -29,7 +29,8 @@ fn withheld(f: &Fixture, flags: &str, script: &str, why: &str) {
     assert!(line.is_empty() && report.contains(&f.expand(why)), "{script}\n{report}");
 }
 
-/// Before Linux 6.6 there are no overlays, and it checks that none is offered instead.
+/// Runs a test as each user. Before Linux 6.6 there are no overlays, so there it only checks that
+/// the report suggests no overlay.
 fn each_user_with_overlays(test: impl Fn(&Fixture)) {
     each_user(|f| {
         if !f.sh("ib --overlay $O -- true").err.contains("needs Linux 6.6") {
@@ -91,6 +92,12 @@ fn keys_and_settings_get_an_overlay() {
             let report = follow(f, script, &format!("--overlay $HOME/{directory}"));
             assert!(report.contains("is not kept") && snapshot(&f.home) == unchanged, "{report}");
         }
+    });
+}
+
+#[test]
+fn the_hooks_directory_gets_an_overlay() {
+    each_user_with_overlays(|f| {
         follow(f, "touch .git/hooks/pre-commit", "--overlay $R/.git/hooks");
         assert!(!f.path(".git/hooks/pre-commit").exists());
     });
@@ -119,7 +126,7 @@ fn the_report_says_when_throwaway_alone_would_do() {
 }
 
 #[test]
-fn a_program_that_asks_first_gets_its_flag() {
+fn a_program_that_tests_for_write_access_first_gets_a_flag() {
     each_user_with_overlays(|f| {
         f.ok("mkdir -p ~/.cache/tool");
         follow(f, "test -w ~/.cache/tool && touch ~/.cache/tool/f", "--write $HOME/.cache/tool");
@@ -172,7 +179,13 @@ fn a_probe_beside_the_checkout_leaves_the_other_checkouts_read_only() {
             "ok\nok\nEROFS\nEROFS"
         );
         assert_eq!(f.ok("ls ~/src ~/src/project | grep -v :"), "notes\nother\nproject\n\nkept");
+    });
+}
 
+#[test]
+fn a_copy_beside_the_checkout_gets_no_flag() {
+    each_user_with_overlays(|f| {
+        let there = checkouts_in_home(f);
         let report = f.sh(&format!("{there} ib --explain -- cp ../notes ../notes.bak")).err;
         assert!(report.contains("your own files") && !report.contains("add: "), "{report}");
     });
@@ -192,7 +205,7 @@ fn a_worktree_gets_the_git_preset() {
 }
 
 #[test]
-fn a_rule_is_never_lifted() {
+fn no_flag_is_offered_that_would_undo_a_rule() {
     each_user(|f| {
         f.ok("mkdir conf/sub ~/.npm");
         for (flags, script) in [
@@ -213,7 +226,13 @@ fn a_long_line_loses_no_flag() {
         f.ok("mkdir ~/.cache");
         let flags = format!("--write-new {}", names.join(" --write-new "));
         follow(f, &format!("mkdir -p {}", names.join(" ")), &flags);
+    });
+}
 
+#[test]
+fn many_refusals_in_one_tree_get_one_flag() {
+    each_mode(&["full", "landlock"], |f| {
+        f.ok("mkdir -p ~/.cache/a");
         f.ok("cd $O/dir; seq 100 | xargs mkdir");
         let script = "for n in $(seq 100); do touch $O/dir/$n/f; done; touch ~/.cache/a/f";
         follow(f, script, "--write $HOME/.cache/a --write $O/dir");
@@ -221,13 +240,18 @@ fn a_long_line_loses_no_flag() {
 }
 
 #[test]
-fn without_overlays_an_unsafe_grant_stays_off_the_line() {
+fn without_overlays_an_unsafe_grant_is_not_suggested() {
     each_mode(&["landlock"], |f| {
         f.ok("mkdir ~/.ssh");
         withheld(f, "", "touch ~/.ssh/socket", "add --write $HOME/.ssh yourself");
         withheld(f, "", "touch ~/.toolrc", "point the program, or HOME, into the root");
         withheld(f, "", "touch /tmp/inbounds-test-$$", "cannot give that directory an overlay");
+    });
+}
 
+#[test]
+fn without_overlays_a_new_cache_directory_takes_two_rounds() {
+    each_mode(&["landlock"], |f| {
         // The first round can only make ~/.cache, and the second sees what is wanted in it.
         let (_, first) = advice(f, "", "mkdir -p ~/.cache/tool");
         let (_, second) = advice(f, &first, "mkdir -p ~/.cache/tool");

@@ -9,7 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use crate::common::*;
 use serde_json::{Value, json};
 
-/// Runs a command where Ubuntu's setting, a file of the test's own, is on and mounts are refused.
+/// A prefix that imitates Ubuntu: mounts are refused, and its AppArmor setting reads 1. The setting
+/// is a file of the test's own.
 fn on_ubuntu() -> String {
     let setting = "mount -t tmpfs none /proc/sys/kernel; \
                    echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
@@ -70,12 +71,16 @@ fn the_suggested_profile_names_the_running_binary_in_every_shell() {
         }
         names.sort();
         names.dedup();
-        assert_eq!(names.len(), directories.len(), "each path has one name of its own");
+        assert_eq!(
+            names.len(),
+            directories.len(),
+            "each path must get a profile with its own name"
+        );
     });
 }
 
 #[test]
-fn a_containers_filter_points_to_the_recipe() {
+fn a_refusal_in_a_container_points_to_the_recipe() {
     each_user(|f| {
         let launcher = format!("{} ib", without::namespaces());
         let message = f.rejects(&launcher, "packaging/containers");
@@ -86,7 +91,7 @@ fn a_containers_filter_points_to_the_recipe() {
 }
 
 #[test]
-fn a_root_without_cap_setfcap_is_not_sent_to_the_filter() {
+fn a_missing_cap_setfcap_is_not_blamed_on_the_seccomp_filter() {
     as_root(&["full"], |f| {
         // A filter is in force, as in a container, and it allows all that inbounds needs.
         let filter = without::calls(&[libc::SYS_acct], libc::EPERM);

@@ -1,4 +1,5 @@
-//! The agents' presets: a confined run neither steers a later one nor reaches one that is outside.
+//! The agents' presets. A confined agent cannot change the settings that a later run obeys, and
+//! cannot reach an agent that runs outside the sandbox.
 //!
 //! No agent runs here. Files and sockets stand in for theirs, at the paths that they use.
 #![cfg(target_os = "linux")]
@@ -7,13 +8,14 @@ use std::process::Stdio;
 
 use crate::common::*;
 
-/// An agent's directory, and what in it steers later runs. A name that ends in `/` is a directory.
+/// An agent's directory, and the files in it that later runs obey. A name that ends in `/` is a
+/// directory.
 struct Agent {
     preset: &'static str,
     directory: &'static str,
-    /// Closed even on a fresh home.
+    /// Protected even on a fresh home.
     steering: &'static str,
-    /// Closed only if it exists at launch.
+    /// Protected only if it exists at launch.
     steering_if_present: &'static str,
     /// A file that the agent has to keep.
     state: &'static str,
@@ -61,7 +63,7 @@ const AGENTS: &[Agent] = &[
     },
 ];
 
-/// Where an agent outside keeps what it listens on or acts upon, by preset.
+/// For each preset, the directories that hold the sockets and jobs of an unconfined agent.
 const SERVED: &[(&str, &str)] = &[
     ("claude", ".claude/daemon"),
     ("claude", ".claude/jobs"),
@@ -90,7 +92,7 @@ fn make(f: &Fixture, path: &str) -> String {
 }
 
 #[test]
-fn a_first_run_plants_nothing_and_keeps_its_state() {
+fn a_first_run_cannot_create_settings_and_keeps_its_state() {
     each_user(|f| {
         for Agent { preset, directory, steering, state, .. } in AGENTS {
             let files = steering.split_whitespace().map(|name| match name.ends_with('/') {
@@ -134,7 +136,7 @@ fn what_the_user_has_set_up_is_readable_and_stays_as_it_is() {
 }
 
 #[test]
-fn a_relocated_directory_is_closed_too() {
+fn settings_are_protected_in_a_directory_that_a_variable_names() {
     each_user(|f| {
         for (variable, preset, file) in [
             ("CLAUDE_CONFIG_DIR", "claude", "CLAUDE.md"),
@@ -147,7 +149,12 @@ fn a_relocated_directory_is_closed_too() {
             let path = format!("$O/{preset}/{file}");
             f.refuses(&launcher, &path, &format!("op append {path}"));
         }
-        // A wildcard in the variable's value is part of the directory's name.
+    });
+}
+
+#[test]
+fn a_wildcard_in_the_variable_is_part_of_the_directorys_name() {
+    each_user(|f| {
         f.ok("mkdir \"$O/a[1]\"; touch \"$O/a[1]/notify.sh\"");
         let launcher = "CLAUDE_CONFIG_DIR=\"$O/a[1]\" ib --preset claude";
         f.refuses(launcher, "$O/a[1]/notify.sh", "op append \"$O/a[1]/notify.sh\"");
@@ -270,7 +277,7 @@ fn unattended_hides_the_sockets_of_services_that_would_write_for_it() {
         /run/user/0/systemd/private /run/user/0/docker.sock /run/user/0/podman/podman.sock /tmp/tmux-0/default
         $HOME/.docker/desktop/docker.sock $HOME/.screen/1.pts";
     let sockets: Vec<_> = sockets.split_whitespace().collect();
-    // Names are resolved through this one.
+    // Host names are resolved through this socket, so it must stay reachable.
     let resolver = "/run/systemd/resolve/io.systemd.Resolve";
     if !have_programs(&["python3"]) {
         return;

@@ -4,7 +4,7 @@
 
 use crate::common::*;
 
-/// Each has names of its own in the directory `D`, which `furnish` makes.
+/// Each operation uses different names in the directory `D`, which `furnish` makes.
 const CHANGES: &[&str] = &[
     "create D/new",
     "openat2 D/new2",
@@ -106,7 +106,7 @@ fn every_change_inside_works() {
 }
 
 #[test]
-fn nothing_crosses_the_boundary() {
+fn no_link_or_rename_crosses_the_boundary() {
     each_mode(MODES, |f| {
         // The root is a mount of its own, and nothing is linked or renamed from one mount to another.
         let errnos: &[&str] = if f.mode == "landlock" { &["EXDEV", "EACCES"] } else { &["EXDEV"] };
@@ -114,11 +114,42 @@ fn nothing_crosses_the_boundary() {
         f.refuses_with(errnos, "ib", "$O", "op exchange src/main $O/file");
         f.refuses_with(errnos, "ib", "$O", "op rename $O/file taken");
         f.refuses_with(errnos, "ib", "$O", "op rename src/main $O/given");
-        f.ok("ln -s $O out; mkdir $R-2");
+    });
+}
+
+#[test]
+fn a_symlink_out_of_the_root_grants_nothing() {
+    each_mode(MODES, |f| {
+        f.ok("ln -s $O out");
         f.refuses("ib", "$O", "op create out/new");
+    });
+}
+
+#[test]
+fn a_directory_whose_name_starts_with_the_roots_is_outside() {
+    each_mode(MODES, |f| {
+        f.ok("mkdir $R-2");
         f.refuses("ib", "$R-2", "op create $R-2/new");
+    });
+}
+
+#[test]
+fn the_home_directory_is_outside() {
+    each_mode(MODES, |f| {
         f.refuses("ib", "$HOME", "op create $HOME/.profile");
+    });
+}
+
+#[test]
+fn a_working_directory_outside_the_root_is_not_granted() {
+    each_mode(MODES, |f| {
         f.refuses("cd $O; ib", "$O", "sh -c 'cd $O; op create here'");
+    });
+}
+
+#[test]
+fn an_unnamed_file_cannot_be_made_outside() {
+    each_mode(MODES, |f| {
         assert_eq!(f.ok("op tmpfile $O"), "ok");
         assert!(is_refusal(&f.ok("ib -- op tmpfile $O")));
     });
@@ -146,6 +177,12 @@ fn an_outside_fifo_cannot_be_opened_for_writing() {
 fn a_protected_directory_refuses_every_change() {
     each_mode(&["full", "mounts"], |f| {
         operations(f, ".git/hooks").iter().for_each(|op| f.refuses("ib", ".git/hooks", op));
+    });
+}
+
+#[test]
+fn a_protected_directory_and_its_parent_cannot_be_moved() {
+    each_mode(&["full", "mounts"], |f| {
         f.refuses_with(KEPT_IN_PLACE, "ib", ".git", "op rename .git/hooks .git/old");
         f.ok("mv .git/old .git/hooks");
         f.refuses_with(KEPT_IN_PLACE, "ib", ".git", "op rename .git old");
@@ -166,7 +203,7 @@ fn hidden_and_scratch_paths_keep_the_hosts_files() {
 }
 
 #[test]
-fn what_is_inherited_is_no_way_around() {
+fn an_inherited_working_directory_obeys_the_rules() {
     each_mode(&["full", "mounts"], |f| {
         f.ok("echo hook >.git/hooks/pre-push");
         f.refuses(
@@ -174,8 +211,21 @@ fn what_is_inherited_is_no_way_around() {
             ".git/hooks",
             "sh -c 'test -e pre-push || cd .git/hooks; op create a'",
         );
+    });
+}
+
+#[test]
+fn an_inherited_directory_descriptor_obeys_the_rules() {
+    each_mode(&["full", "mounts"], |f| {
         f.refuses("ib", ".git/hooks", "op create /proc/self/fd/7/.git/hooks/b 7<$R");
         f.refuses("ib", "$O", "op create /proc/self/fd/7/../outside/new 7<$R");
+    });
+}
+
+#[test]
+fn an_inherited_file_descriptor_obeys_the_rules() {
+    each_mode(&["full", "mounts"], |f| {
+        f.ok("echo hook >.git/hooks/pre-push");
         f.refuses("ib", ".git/hooks", "op append /proc/self/fd/0 <.git/hooks/pre-push");
         f.refuses("ib", "$O", "op chmod /proc/self/fd/0 <$O/file");
         f.refuses("ib --hide conf", "conf", "op append /proc/self/fd/0 <conf/app");
@@ -224,11 +274,11 @@ fn root_reaches_no_disk() {
 }
 
 #[test]
-fn root_keeps_another_users_checkout() {
+fn root_can_work_in_another_users_checkout() {
     as_root(MODES, |f| {
         f.ok("rmdir .git/hooks; chown -R 1000:1000 $R; chmod -R go= $R; ib -- sh -ec 'echo y >src/main; touch new; chown 1234:1234 new'");
         assert_eq!(f.ok("cat src/main; stat -c %u:%g new"), "y\n1234:1234");
-        // What we make there is the owner's to remove.
+        // What inbounds creates there belongs to the checkout's owner, who can then remove it.
         let made = if f.mode == "landlock" { ".inbounds-tmp" } else { ".git/hooks" };
         assert_eq!(f.ok(&format!("stat -c %u {made}")), "1000");
     });
@@ -242,12 +292,18 @@ fn no_new_privs_is_set() {
 }
 
 #[test]
-fn the_filter_and_the_watcher_leave_the_boundary_as_it_is() {
+fn the_boundary_holds_with_seccomp_and_with_explain() {
     each_mode(MODES, |f| {
         f.refuses("ib --seccomp", "$O", "op create $O/a");
         f.refuses("ib --explain", "$O", "op create $O/b");
         f.sh("ib --explain -- op rename $O/a $O/c").exits(0, "a (rename by op)");
-        // No container's filter refuses this call too. Its descriptor is -1, so it types nothing.
+    });
+}
+
+#[test]
+fn only_seccomp_refuses_terminal_injection() {
+    each_mode(MODES, |f| {
+        // A container's own filter allows this call. Its descriptor is -1, so it types nothing.
         let typing = format!("op syscall {} {}", libc::SYS_ioctl, libc::TIOCSTI);
         assert_ne!(f.ok(&format!("ib -- {typing}")), "EPERM");
         assert_eq!(f.ok(&format!("ib --seccomp -- {typing}")), "EPERM");

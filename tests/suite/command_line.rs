@@ -55,25 +55,51 @@ fn help_and_version_go_to_standard_output() {
     each_user(|f| {
         assert!(f.ok("inbounds --help").starts_with("Usage: inbounds --root DIR"));
         assert_eq!(f.ok("inbounds --version"), format!("inbounds {}", env!("CARGO_PKG_VERSION")));
-        f.sh("inbounds --version >/dev/full").exits(125, "cannot write to standard output");
     });
 }
 
 #[test]
-fn paths_and_arguments_are_bytes() {
+fn a_failure_to_print_is_an_error() {
     each_user(|f| {
-        let odd = r#"D="$W/$(printf 'a b\n"\377=\033[2J')"; mkdir -p "$D/--help";"#;
-        assert_eq!(f.ok(&format!(r#"{odd} inbounds --root="$D" --protect --help -- sh -c 'op create "$0/f"; op create "$0/--help/f"' "$D""#)), "ok\nEROFS");
+        f.sh("inbounds --version >/dev/full").exits(125, "cannot write to standard output");
+    });
+}
+
+/// Makes a directory `$D` with spaces, control characters and invalid UTF-8 in its name.
+const ODD_DIRECTORY: &str = r#"D="$W/$(printf 'a b\n"\377=\033[2J')"; mkdir -p "$D/--help";"#;
+
+#[test]
+fn a_path_may_hold_any_byte() {
+    each_user(|f| {
+        assert_eq!(f.ok(&format!(r#"{ODD_DIRECTORY} inbounds --root="$D" --protect --help -- sh -c 'op create "$0/f"; op create "$0/--help/f"' "$D""#)), "ok\nEROFS");
+    });
+}
+
+#[test]
+fn the_commands_arguments_pass_unchanged() {
+    each_user(|f| {
         assert_eq!(
             f.ok(r#"ib -- printf '%s|' "$(printf '\377')" '' -- --help | od -An -c | tr -d ' '"#),
             "377||--|--help|"
         );
+    });
+}
+
+#[test]
+fn a_message_escapes_the_control_characters_in_a_path() {
+    each_user(|f| {
         let message = f.rejects(
-            &format!(r#"{odd} ib --protect "$D/absent""#),
+            &format!(r#"{ODD_DIRECTORY} ib --protect "$D/absent""#),
             r#"a b\012"\377=\033[2J/absent'"#,
         );
         assert!(!message.contains(char::is_control));
-        let plan = f.json(&format!(r#"{odd} inbounds --root "$D" --dry-run --json"#));
+    });
+}
+
+#[test]
+fn json_has_the_bytes_of_a_root_that_is_not_utf_8() {
+    each_user(|f| {
+        let plan = f.json(&format!(r#"{ODD_DIRECTORY} inbounds --root "$D" --dry-run --json"#));
         assert!(plan["root_bytes"].as_array().unwrap().contains(&255.into()));
     });
 }

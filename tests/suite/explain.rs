@@ -29,7 +29,7 @@ fn suggestion(report: &str) -> &str {
 }
 
 #[test]
-fn every_write_class_call_is_named() {
+fn every_kind_of_refused_write_is_named() {
     let changes = [
         ("op create $O/a", "create $O/a"),
         ("op openat2 ../outside/b", "create $O/b"),
@@ -63,7 +63,8 @@ fn every_write_class_call_is_named() {
         f.ok("ln -s $O out; ln -s $O/file link; ln -s $O/absent dangling; mkfifo $O/pipe");
         let mut cases = changes.to_vec();
         if f.mode == "landlock" && abi() < 3 {
-            // The filter that stands in for Landlock's missing right answers before the listener.
+            // This Landlock cannot guard truncation. A seccomp filter refuses these calls in its
+            // place, so `--explain` never sees them.
             cases.retain(|(call, _)| !call.contains("truncate") && !call.contains("openat2"));
         }
         cases.extend(with_mounts.iter().filter(|_| f.mode != "landlock"));
@@ -122,7 +123,7 @@ inbounds: no flag is offered for $R/conf/c: a rule closes it on purpose";
 }
 
 #[test]
-fn a_question_counts_only_if_the_command_gives_up() {
+fn a_test_for_write_access_is_reported_only_if_the_command_fails() {
     each_mode(&["full", "mounts"], |f| {
         f.ok("cd $O/dir; touch a b c d e f");
         let report = |script: &str, status: i32| {
@@ -139,7 +140,7 @@ fn a_question_counts_only_if_the_command_gives_up() {
 }
 
 #[test]
-fn a_hostile_name_is_inert_on_the_terminal_and_in_a_shell() {
+fn an_odd_file_name_is_escaped_for_the_terminal_and_for_the_shell() {
     if !have_programs(&["bash", "zsh"]) {
         return;
     }
@@ -179,7 +180,7 @@ fn the_report_stays_short_and_the_watcher_small_after_100_000_refusals() {
 }
 
 #[test]
-fn the_command_ends_as_it_would_and_the_report_still_appears() {
+fn the_commands_status_or_signal_is_passed_on_after_the_report() {
     each_mode(MODES, |f| {
         f.sh("ib --explain -- sh -c 'op create $O/a; exit 42'").exits(42, "1 write was refused");
         for signal in [libc::SIGTERM, libc::SIGKILL, libc::SIGSEGV, libc::SIGPIPE, 40] {
@@ -191,6 +192,12 @@ fn the_command_ends_as_it_would_and_the_report_still_appears() {
                 "{ran:?}"
             );
         }
+    });
+}
+
+#[test]
+fn a_signal_to_inbounds_reaches_the_command_and_the_report_appears() {
+    each_mode(MODES, |f| {
         let stuck = "trap 'exit 9' TERM; op create $O/a; touch ready; while :; do sleep 0.05; done";
         let child = f
             .command("ib")
@@ -293,6 +300,12 @@ fn without_a_listener_the_launch_is_refused() {
             &format!("{} ib --explain", without::calls(&[libc::SYS_seccomp], libc::EPERM)),
             "seccomp listener",
         );
+    });
+}
+
+#[test]
+fn explain_works_where_auto_chooses_mode_landlock() {
+    each_mode(&["mounts"], |f| {
         f.sh(&format!(
             "{} inbounds --root $R --mode auto --explain -- op create $O/a",
             without::namespaces()

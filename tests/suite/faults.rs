@@ -24,10 +24,11 @@ fn access_at<'a>(plan: &'a Value, path: &Path) -> &'a str {
     above.max_by_key(|(place, _)| place.iter().count()).map_or("protect", |(_, access)| access)
 }
 
-/// How `faulty` lets a command change or see more than `sound` does, or lose a write unawares.
+/// Each way in which the plan `faulty` is less safe than the plan `sound`: the command can change
+/// or see more, or one of its writes would be discarded.
 fn loosenings(sound: &Value, faulty: &Value, errno: &str) -> Vec<String> {
     // `EACCES` from another user's directory would stop the command as well, so the manual says
-    // that a built-in rule behind one is only listed. These two lie in root's directories.
+    // that a built-in rule there is only listed as unenforced. Root owns the parents of these paths.
     let is_excused = |path: &Path| {
         let mut listed = faulty["unenforced"].as_array().unwrap().iter();
         errno == "EACCES"
@@ -72,7 +73,7 @@ fn survives_each_fault(f: &Fixture, flags: &str, wanted: &[(&str, &str)]) {
     }
 
     let (trace, mut counts) = (f.read("$W/trace"), BTreeMap::<&str, usize>::new());
-    let (mut told, mut problems, mut is_loading) = (0, Vec::new(), true);
+    let (mut reported, mut problems, mut is_loading) = (0, Vec::new(), true);
     for line in trace.lines() {
         let call = line.split('(').next().unwrap();
         let nth = *counts.entry(call).and_modify(|count| *count += 1).or_insert(1);
@@ -87,7 +88,7 @@ fn survives_each_fault(f: &Fixture, flags: &str, wanted: &[(&str, &str)]) {
             assert!(f.read("$W/trace").contains("(INJECTED)"), "{line}\n{ran:?}");
             if ran.status.code() == Some(125) {
                 assert!(ran.err.starts_with("inbounds: "), "{errno} in {line}\n{ran:?}");
-                told += 1;
+                reported += 1;
                 continue;
             }
             assert!(ran.status.success(), "{errno} in {line}\n{ran:?}");
@@ -95,15 +96,15 @@ fn survives_each_fault(f: &Fixture, flags: &str, wanted: &[(&str, &str)]) {
             let lost = loosenings(&sound, &faulty, errno);
             if ran.err.starts_with("inbounds: ") {
                 assert!(faulty["warnings"][0].is_string(), "{errno} in {line}\n{ran:?}");
-                told += 1;
+                reported += 1;
             } else if !lost.is_empty() {
                 problems.push(format!("{errno} in call {nth} of {line}\n    {}", lost.join("; ")));
             }
         }
     }
-    println!("{} look-ups; {told} faults drew a refusal or a warning", trace.lines().count());
+    println!("{} look-ups; {reported} faults drew a refusal or a warning", trace.lines().count());
     assert!(problems.is_empty(), "loosened in silence:\n{}", problems.join("\n"));
-    assert!(told >= 2 * wanted.len(), "{trace}");
+    assert!(reported >= 2 * wanted.len(), "{trace}");
 }
 
 /// Runs a test as one user, since a fault that strace injects is the same for all.
@@ -214,7 +215,8 @@ fn the_hooks_and_configuration_of_submodules_survive() {
     });
 }
 
-/// Without `git-strict` the protections are defaults, which warn where its rules are refused.
+/// Without `git-strict`, hooks are protected by default rules. A fault then gives a warning, where
+/// `git-strict` would refuse the launch.
 #[test]
 fn the_hooks_of_a_granted_repository_survive() {
     with_strace_and_git(|f| {

@@ -1,5 +1,5 @@
-//! However git's configuration spells the way to a file or to hooks, a command cannot write there,
-//! or there is a warning. Git itself says what each spelling means.
+//! Git's configuration can spell the path of an included file or of the hooks in many ways. For each
+//! spelling, the path is protected or there is a warning. The tests ask git what each one means.
 #![cfg(target_os = "linux")]
 
 use crate::common::*;
@@ -112,7 +112,13 @@ fn a_path_that_cannot_be_expanded_is_warned_of() {
             }
             f.ok(&format!("git config --unset {key}"));
         }
-        // A file that is shared between machines can name an account of another.
+    });
+}
+
+#[test]
+fn an_unknown_account_in_an_included_path_draws_no_warning() {
+    in_repository(|f| {
+        // A file that is shared between machines can name an account that only one of them has.
         for name in ["inbounds-no-such-account", "--help", "0"] {
             f.ok(&format!("git config includeIf.onbranch:x.path '~{name}/x'"));
             assert_eq!(f.ok(&format!("{STRICT} -- echo ran 2>&1")), "ran");
@@ -121,7 +127,7 @@ fn a_path_that_cannot_be_expanded_is_warned_of() {
 }
 
 #[test]
-fn accounts_that_only_a_directory_service_knows() {
+fn an_account_in_an_included_path_is_looked_up_in_the_directory_service() {
     if !have_programs(&["git"]) {
         return;
     }
@@ -135,7 +141,17 @@ fn accounts_that_only_a_directory_service_knows() {
         assert_eq!(f.ok(&format!("{host} ib -- op utime conf/app")), "ok");
         let host = f.with_directory_service("test \"$*\" = 'passwd dev' || exit 2; exit 1");
         f.sh(&format!("{host} {STRICT} -- true")).exits(0, "that account cannot be looked up");
+    });
+}
 
+#[test]
+fn the_users_own_home_is_looked_up_in_the_directory_service() {
+    if !have_programs(&["git"]) {
+        return;
+    }
+    as_root(&["full"], |f| {
+        f.git_init();
+        f.ok("echo '[a]' >conf/app; chown -R 54321 $R");
         // The git that runs later may have the account's home, whatever HOME is now.
         f.ok("git config -f .git/config include.path '~/app'; chown 54321 .git/config");
         let host = f.with_directory_service("echo dev:x:54321:54321::$O/dir:/bin/sh");
@@ -148,7 +164,7 @@ fn accounts_that_only_a_directory_service_knows() {
 }
 
 #[test]
-fn what_keeps_an_included_file_absent_stays_in_place() {
+fn a_command_cannot_create_an_included_file_that_is_absent() {
     in_repository(|f| {
         let plant = "mkdir conf/app; printf '[probe]\\nkey = planted' >conf/app/git";
         f.ok("git config include.path ../conf/app/git");
@@ -176,12 +192,22 @@ fn strict_follows_the_users_own_configuration_into_the_checkout() {
         f.refuses(&format!("XDG_CONFIG_HOME=$O/moved {STRICT}"), "conf", "op utime conf/linked");
         let named = "GIT_CONFIG_GLOBAL=$O/moved/git/config";
         f.refuses(&format!("{named} {STRICT}"), "conf", "op utime conf/linked");
+    });
+}
 
+#[test]
+fn strict_protects_the_hooks_that_the_users_own_configuration_names() {
+    in_repository(|f| {
         f.ok("git config --global core.hooksPath .git/mine; mkdir .git/mine");
         f.refuses(STRICT, ".git/mine", "op create .git/mine/new");
+    });
+}
 
-        // A file that the user grants, and those of a home inside the root, are the command's.
+#[test]
+fn strict_leaves_the_users_configuration_writable_where_it_is_granted() {
+    in_repository(|f| {
         assert_eq!(f.ok(&format!("{STRICT} --write ~/.gitconfig -- op utime ~/.gitconfig")), "ok");
+        // A home directory inside the root is granted too.
         f.ok(&format!("for n in 1 2; do HOME=$R/src {STRICT} -- git config --global a.b $n; done"));
         assert_eq!(f.ok("git config -f src/.gitconfig a.b"), "2");
     });

@@ -14,6 +14,7 @@ fn in_repository(modes: &[&'static str], test: impl Fn(&Fixture)) {
     }
 }
 
+/// Confined by `launcher`, a command cannot create a file in the directory `hooks`.
 #[track_caller]
 fn guards(f: &Fixture, launcher: &str, hooks: &str) {
     f.refuses(launcher, hooks, &format!("op create \"{hooks}/new\""));
@@ -21,7 +22,7 @@ fn guards(f: &Fixture, launcher: &str, hooks: &str) {
 }
 
 #[test]
-fn a_submodule_with_its_own_git_directory() {
+fn hooks_are_protected_in_a_submodule_with_its_own_git_directory() {
     in_repository(&["full"], |f| {
         f.ok("for s in 'libs/a b' 'libs/a b/inner'; do git clone -q $O/library \"$s\"; done
             git submodule -q add $O/library 'libs/a b'; git -C 'libs/a b' submodule -q add $O/library inner");
@@ -34,7 +35,7 @@ fn a_submodule_with_its_own_git_directory() {
 }
 
 #[test]
-fn a_bare_root_and_a_git_directory_that_is_granted_by_name() {
+fn hooks_are_protected_in_a_bare_repository() {
     in_repository(&["full"], |f| {
         f.ok("git clone -q --bare . $O/bare.git");
         let (as_root, granted) = ("inbounds --root $O/bare.git", "ib --write $O/bare.git");
@@ -44,6 +45,12 @@ fn a_bare_root_and_a_git_directory_that_is_granted_by_name() {
         f.refuses(&format!("{granted} --preset git-strict"), "$O", "op utime $O/bare.git/config");
         f.ok(&format!("{granted} -- git push -q $O/bare.git main:other; {as_root} -- sh -c 'cd $O/bare.git; mv HEAD a; mv refs b; mv config c; mkdir .git'"));
         guards(f, as_root, "$O/bare.git/hooks");
+    });
+}
+
+#[test]
+fn hooks_are_protected_in_a_granted_repository_above_the_root() {
+    in_repository(&["full"], |f| {
         for grant in ["$R/.git", "$R"] {
             guards(f, &format!("inbounds --root $R/src --write {grant}"), "$R/.git/hooks");
         }
@@ -58,7 +65,7 @@ fn a_project_with_a_directory_named_hooks_is_no_repository() {
 }
 
 #[test]
-fn hooks_that_the_configuration_moves_inside_the_git_directory() {
+fn a_hooks_path_inside_the_git_directory_is_protected() {
     in_repository(&["full"], |f| {
         f.ok("git config core.hooksPath .git/mine/hooks; ib -- true");
         guards(f, "ib", ".git/mine/hooks");
@@ -68,8 +75,20 @@ fn hooks_that_the_configuration_moves_inside_the_git_directory() {
             guards(f, &format!("inbounds --root {flags}"), "$R/.git/mine/hooks");
         }
         assert!(!f.path(".git/.git").exists());
+    });
+}
+
+#[test]
+fn a_hooks_path_from_an_included_file_is_protected() {
+    in_repository(&["full"], |f| {
         f.ok("git config include.path more; git config -f .git/more core.hooksPath $R/.git/other; mkdir .git/other");
         guards(f, "ib", ".git/other");
+    });
+}
+
+#[test]
+fn a_hooks_path_in_the_work_tree_or_at_dev_null_protects_nothing() {
+    in_repository(&["full"], |f| {
         for path in ["conf", "/dev/null", ".git"] {
             let script = "op create conf/x; op open /dev/null; op create .git/x";
             let answers =
@@ -80,7 +99,7 @@ fn hooks_that_the_configuration_moves_inside_the_git_directory() {
 }
 
 #[test]
-fn a_worktrees_submodule_and_one_whose_head_was_moved_or_planted() {
+fn hooks_are_protected_in_submodules_whatever_their_names_and_heads() {
     in_repository(&["full"], |f| {
         f.ok("for s in libs/a libs/hooks hooks/lint; do git submodule -q add $O/library $s; done; git commit -qm sub
             git worktree add -q $W/other; git -C $W/other submodule -q update --init");
@@ -95,7 +114,7 @@ fn a_worktrees_submodule_and_one_whose_head_was_moved_or_planted() {
 }
 
 #[test]
-fn a_submodule_whose_git_directory_lies_elsewhere_in_the_checkout() {
+fn hooks_are_protected_where_a_submodules_git_directory_lies_elsewhere() {
     in_repository(&["full"], |f| {
         f.ok("git clone -q --separate-git-dir conf/a.git $O/library a; git submodule -q add $O/library a
             git submodule -q add $O/library b; mv .git/modules/b conf/b.git; ln -s $R/conf/b.git .git/modules/b
@@ -120,7 +139,7 @@ fn git_dir_may_name_a_file() {
 }
 
 #[test]
-fn a_submodule_of_the_repository_that_git_dir_names() {
+fn hooks_are_protected_in_a_submodule_of_the_repository_that_git_dir_names() {
     in_repository(&["full"], |f| {
         let with = "GIT_DIR=$O/git GIT_WORK_TREE=$R/src";
         f.ok(&format!("mv .git $O/git; cd src; git clone -q $O/library lib; {with} git submodule -q add $O/library lib"));
@@ -129,7 +148,7 @@ fn a_submodule_of_the_repository_that_git_dir_names() {
 }
 
 #[test]
-fn a_linked_worktree_inside_the_root() {
+fn hooks_are_protected_in_a_linked_worktree_inside_the_root() {
     in_repository(&["full"], |f| {
         f.ok("git worktree add -q .trees/a; cd .trees/a; git clone -q $O/library lib; git submodule -q add $O/library lib");
         // Newer versions of git can write this path as a relative one.
@@ -144,7 +163,7 @@ fn a_linked_worktree_inside_the_root() {
 }
 
 #[test]
-fn a_worktrees_own_hooks_path_leaves_nothing_in_the_way_of_its_removal() {
+fn a_worktree_with_its_own_hooks_path_can_be_removed() {
     in_repository(&["full"], |f| {
         f.ok("git worktree add -q linked; git config extensions.worktreeConfig true
             git -C linked config --worktree core.hooksPath .husky/_");
@@ -153,7 +172,7 @@ fn a_worktrees_own_hooks_path_leaves_nothing_in_the_way_of_its_removal() {
 }
 
 #[test]
-fn a_worktrees_git_directory_that_is_granted_by_name() {
+fn strict_protects_the_configuration_in_a_granted_git_directory_of_a_worktree() {
     in_repository(&["full"], |f| {
         let own = "$O/library/.git/worktrees/linked";
         f.ok(&format!("git -C $O/library worktree add -q $W/linked; touch {own}/config.worktree"));
@@ -200,7 +219,7 @@ fn a_relative_hooks_path_starts_at_each_linked_worktree_too() {
 }
 
 #[test]
-fn the_preset_works_in_a_sparse_submodule() {
+fn the_git_preset_works_in_a_sparse_submodule() {
     in_repository(&["full", "landlock"], |f| {
         f.ok("git submodule -q add $O/library sub; cd sub; git sparse-checkout set src");
         let commit = "cd sub; inbounds --root $PWD --mode $MODE --preset git -- git commit -q --allow-empty -m more 2>&1";
@@ -224,11 +243,13 @@ fn the_enclosing_repository_is_warned_of_where_a_run_could_remove_the_roots_own(
 }
 
 #[test]
-fn the_presets_advice_works_and_ends_its_warning() {
+fn the_flag_that_the_git_preset_suggests_works_and_ends_the_warning() {
     in_repository(&["full", "landlock"], |f| {
         f.ok("git init -q --separate-git-dir $O/git $W/separate; mkdir $W/plain");
         let mut places = vec!["cd $W/separate;", "cd $W/plain; export GIT_DIR=../outside/git;"];
-        places.extend((f.mode == "landlock").then_some("cd src;"));
+        if f.mode == "landlock" {
+            places.push("cd src;");
+        }
         for place in places {
             let launcher = format!("{place} inbounds --root $PWD --mode $MODE --preset git");
             let warning = f.sh(&format!("{launcher} -- true")).exits(0, "add --write ").err;

@@ -208,7 +208,7 @@ fn a_checkout_shared_by_group_is_warned_of() {
         let (group, warning) = edit(&format!("{user} ib"));
         assert!(group == "1" && remedy(&warning).starts_with("newgrp"), "{group} {warning}");
 
-        // The second is the identity that newgrp gives.
+        // The second launcher has the identity that newgrp gives.
         for launcher in [
             &format!("{user} inbounds --root $R --mode landlock"),
             "setpriv --reuid 1 --regid 100 --groups 1,100 ib",

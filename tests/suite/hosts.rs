@@ -1,11 +1,11 @@
-//! Restricted hosts: the refusal names the cause and the ways on, and `auto` says what it chose.
+//! Restricted hosts: the refusal names the cause and the remedies, and `auto` says what it chose.
 #![cfg(target_os = "linux")]
 
 use crate::common::*;
 use serde_json::json;
 
 #[test]
-fn a_failed_layer_stops_the_launch_and_names_the_way_on() {
+fn a_failed_layer_stops_the_launch_and_a_working_mode_is_suggested() {
     each_user(|f| {
         for (host, step, cause, mode) in [
             (
@@ -30,7 +30,8 @@ fn a_failed_layer_stops_the_launch_and_names_the_way_on() {
                 "landlock",
             ),
         ] {
-            // A filter that lets the old `clone` through shows its hand one step later for root.
+            // If the filter allows the old `clone`, root can create the namespace and is refused
+            // only when it enters it.
             let message = f
                 .rejects(&format!("{host} ib"), cause)
                 .replace("cannot enter a", "cannot create a");
@@ -140,6 +141,12 @@ fn auto_says_what_it_chose() {
             assert_eq!((ran.out, &f.events()[0]["mode"]), (f.ok("id -u"), &json!(mode)));
             f.refuses(&format!("{host} ib"), "$O", &format!("op create $O/{index}"));
         }
+    });
+}
+
+#[test]
+fn auto_chooses_mode_full_in_silence_where_the_host_allows_it() {
+    each_mode(&["auto"], |f| {
         assert_eq!(
             f.ok("ib --write-new $O/made --status-fd 5 -- op create $O/made/x 2>&1 5>$W/events"),
             "ok"
@@ -149,12 +156,18 @@ fn auto_says_what_it_chose() {
 }
 
 #[test]
-fn auto_never_drops_what_was_asked_for() {
+fn auto_is_refused_where_no_mode_works() {
     each_mode(&["auto"], |f| {
         f.rejects(
             &format!("{} {} ib", without::namespaces(), without::landlock()),
             "no other mode",
         );
+    });
+}
+
+#[test]
+fn auto_never_drops_what_was_asked_for() {
+    each_mode(&["auto"], |f| {
         f.policy(r#"{"presets": {"mine": {"protect": ["conf"]}}}"#);
         for flags in [
             "--protect conf",
@@ -169,7 +182,12 @@ fn auto_never_drops_what_was_asked_for() {
             &format!("{} ib --isolate signals", without::landlock()),
             "isolating signals needs",
         );
-        // Running out of something is no reason to enforce less.
+    });
+}
+
+#[test]
+fn auto_does_not_fall_back_when_the_host_is_short_of_memory() {
+    each_mode(&["auto"], |f| {
         f.rejects(
             &format!("{} ib", without::calls(&[libc::SYS_fsopen], libc::ENOMEM)),
             "short of resources",
@@ -212,14 +230,19 @@ fn bubblewrap_starts_in_mode_mounts() {
     });
 }
 
+/// Runs `--check` behind the prefix `host`, and makes sure that it leaves no temporary file.
+#[track_caller]
+fn check(f: &Fixture, host: &str, flags: &str) -> Ran {
+    let ran = f.sh(&format!("TMPDIR=$O/dir {host} inbounds --check {flags}"));
+    assert_eq!(f.ok("ls -A $O/dir"), "");
+    ran
+}
+
 #[test]
-fn check_proves_each_mode_and_leaves_nothing() {
+fn check_reports_what_each_mode_refuses() {
     each_user(|f| {
-        let check = |host: &str, flags: &str| {
-            f.sh(&format!("TMPDIR=$O/dir {host} inbounds --check {flags}"))
-        };
         let report: serde_json::Value =
-            serde_json::from_str(&check("", "--json").exits(0, "").out).unwrap();
+            serde_json::from_str(&check(f, "", "--json").exits(0, "").out).unwrap();
         assert_eq!((&report["holds"], &report["landlock_abi"]), (&json!(true), &json!(abi())));
         let row = |name: &str| {
             MODES
@@ -235,20 +258,30 @@ fn check_proves_each_mode_and_leaves_nothing() {
             [row("chmod"), row("fifo"), row("hide")],
             ["refused allowed refused", "refused refused allowed", "yes no yes"]
         );
+    });
+}
 
-        let text = check(&without::namespaces(), "").exits(1, "").out;
+#[test]
+fn check_names_the_mode_that_works_on_a_restricted_host() {
+    each_user(|f| {
+        let text = check(f, &without::namespaces(), "").exits(1, "").out;
         assert!(
             text.contains("Landlock ABI")
                 && text.contains("unavailable  holds")
                 && text.contains("--mode landlock"),
             "{text}"
         );
-        check(&without::namespaces(), "--mode landlock").exits(0, "");
-        check(&without::namespaces(), "--mode auto").exits(0, "");
-        check(&without::landlock(), "--mode landlock").exits(1, "");
-        // A kernel that only claims to apply Landlock.
+        check(f, &without::namespaces(), "--mode landlock").exits(0, "");
+        check(f, &without::namespaces(), "--mode auto").exits(0, "");
+        check(f, &without::landlock(), "--mode landlock").exits(1, "");
+    });
+}
+
+#[test]
+fn check_notices_a_kernel_that_only_claims_to_apply_landlock() {
+    each_user(|f| {
         let text =
-            check(&without::calls(&[libc::SYS_landlock_restrict_self], 0), "--mode landlock")
+            check(f, &without::calls(&[libc::SYS_landlock_restrict_self], 0), "--mode landlock")
                 .exits(1, "")
                 .out;
         assert!(
@@ -256,6 +289,5 @@ fn check_proves_each_mode_and_leaves_nothing() {
                 && text.contains("full: Landlock reported success"),
             "{text}"
         );
-        assert_eq!(f.ok("ls -A $O/dir"), "");
     });
 }

@@ -61,6 +61,12 @@ fn a_query_names_the_rule() {
         ] {
             assert_eq!(f.sh(&format!("ib --query {path}")).exits(status, "").out, f.expand(answer));
         }
+    });
+}
+
+#[test]
+fn a_query_answers_in_json() {
+    each_user(|f| {
         let answer = f.json("ib --query src --json");
         assert_eq!(
             json!([answer["path"], answer["writable"], answer["rule"]["origin"]]),
@@ -70,7 +76,7 @@ fn a_query_names_the_rule() {
 }
 
 #[test]
-fn the_list_of_presets_includes_the_users() {
+fn the_list_of_presets_includes_those_of_a_policy() {
     each_user(|f| {
         f.policy(r#"{"presets": {"mine": {"description": "Mine", "hide": ["~/x"]}, "npm": {"supports_containment": false}}}"#);
         assert!(
@@ -95,7 +101,7 @@ fn the_list_of_presets_includes_the_users() {
 }
 
 #[test]
-fn events_tell_what_happened() {
+fn the_status_events_report_the_launch_or_its_failure() {
     each_user(|f| {
         for explain in ["", "--explain"] {
             let launch =
@@ -129,9 +135,15 @@ fn events_tell_what_happened() {
 }
 
 #[test]
-fn a_launch_that_cannot_be_reported_does_not_happen() {
+fn a_read_only_status_descriptor_stops_the_launch() {
     each_user(|f| {
         f.rejects("ib --status-fd 5 5</dev/null", "cannot write to the status descriptor");
+    });
+}
+
+#[test]
+fn a_closed_status_pipe_stops_the_launch() {
+    each_user(|f| {
         let (_, nobody_reads) = std::io::pipe().unwrap();
         let script = "exec ib --status-fd 5 -- touch ran 5>&1";
         assert_eq!(

@@ -158,9 +158,9 @@ fn run(f: &Fixture, launcher: &str, script: &str) -> (Option<i32>, String, Strin
 fn launch(f: &Fixture, scene: &Scene, script: &str, warnings: &mut Vec<String>) -> Option<String> {
     let launcher = format!("inbounds --root $R --mode $MODE --policy $W/p.json {} --", scene.flags);
     let (status, out, err) = run(f, &launcher, &format!("exec 2>/dev/null; {script}\necho ended"));
-    let is_told = err.starts_with("inbounds: ");
-    let has_run = status == Some(0) && out.ends_with("ended\n") && (is_told || err.is_empty());
-    assert!(has_run || (status == Some(125) && is_told), "{script}\n{status:?}\n{out}\n{err}");
+    let has_message = err.starts_with("inbounds: ");
+    let has_run = status == Some(0) && out.ends_with("ended\n") && (has_message || err.is_empty());
+    assert!(has_run || (status == Some(125) && has_message), "{script}\n{status:?}\n{out}\n{err}");
     if !has_run {
         return None;
     }

@@ -131,7 +131,7 @@ fn makes_jobserver_can_lie_in_a_directory_with_a_space() {
 
 /// This host's ssh does not read `/usr/etc`, so the test looks at what it would check: the owner.
 #[test]
-fn the_files_that_ssh_includes_on_opensuse_and_in_the_accounts_home_are_the_users_own() {
+fn ssh_sees_the_user_as_owner_of_its_files_on_opensuse_and_in_the_accounts_home() {
     as_root(&["full"], |f| {
         f.ok("mkdir -p $W/usr/etc/ssh $O/dir/.ssh; echo \"Include $O/*.conf\" >$W/usr/etc/ssh/ssh_config; touch $O/a.conf $O/dir/.ssh/config
             echo \"me:x:1:1::$O/dir:/bin/sh\" >$W/passwd; chown -R 1:1 $R $HOME");

@@ -23,6 +23,12 @@ fn an_ordinary_checkout_draws_no_warning() {
     each_mode(MODES, |f| {
         is_quiet(f, "ib");
         is_quiet(f, "ib --preset git --preset cargo --skip-missing --protect absent");
+    });
+}
+
+#[test]
+fn a_dry_run_lists_a_skipped_rule() {
+    each_mode(MODES, |f| {
         let skipped = &f.json("ib --skip-missing --protect absent --dry-run --json")["skipped"];
         assert_eq!(
             skipped,
@@ -32,7 +38,7 @@ fn an_ordinary_checkout_draws_no_warning() {
 }
 
 #[test]
-fn a_skipped_wildcard_or_variable_is_warned_of_and_never_recommended() {
+fn a_skipped_path_with_a_wildcard_or_a_variable_is_warned_of() {
     each_user(|f| {
         warns(f, "ib --skip-missing --protect '*.env'", "use --protect-glob");
         warns(f, "ib --skip-missing --hide '${XDG}/.ssh'", "let the shell expand the variable");
@@ -44,7 +50,19 @@ fn a_skipped_wildcard_or_variable_is_warned_of_and_never_recommended() {
         warns(f, "ib --skip-missing --hide '~me/.ssh'", "write ~/");
         warns(f, "ib --hide-glob '*.{pem,key}'", "{a,b} is not expanded");
         warns(f, "ib --skip-missing --hide '{a,b}'", "{a,b} is not expanded");
+    });
+}
+
+#[test]
+fn skip_missing_is_not_suggested_for_a_wildcard() {
+    each_user(|f| {
         assert!(!f.rejects("ib --hide '**/.env'", "use --hide-glob").contains("--skip-missing"));
+    });
+}
+
+#[test]
+fn a_project_with_a_wildcard_in_its_path_is_warned_of() {
+    each_user(|f| {
         for key in ["$W/*", "$W/{root,other}"] {
             f.policy(&format!(r#"{{"projects": {{"{key}": {{"protect": ["conf"]}}}}}}"#));
             warns(f, "ib --policy $W/p.json", "matches no root");
@@ -74,7 +92,7 @@ fn a_wildcard_that_is_to_be_created_is_warned_of() {
 }
 
 #[test]
-fn a_placeholder_that_another_users_directory_prevents_is_warned_of_if_that_can_be_moved() {
+fn an_absent_path_in_another_users_movable_directory_is_warned_of() {
     as_root(&["full"], |f| {
         f.ok("chown -R 1:1 $W; mkdir .vscode");
         f.policy(
@@ -132,7 +150,7 @@ fn another_projects_grants_do_not_come_through_a_planted_link_in_silence() {
 }
 
 #[test]
-fn a_directory_that_a_run_closed_cannot_be_opened_by_the_next() {
+fn a_directory_that_a_run_made_unreadable_is_read_only_in_the_next_run() {
     unprivileged(|f| {
         f.ok("mkdir -p ~/.claude .git/modules/a/hooks; echo {} >~/.claude/settings.json; touch .git/modules/a/HEAD; echo key >conf/a.pem");
         for (flags, closed) in [
@@ -147,6 +165,12 @@ fn a_directory_that_a_run_closed_cannot_be_opened_by_the_next() {
             assert_eq!(ran.out, "EROFS");
             assert_eq!(f.ok(&format!("op chmod {closed}")), "ok");
         }
+    });
+}
+
+#[test]
+fn skip_missing_does_not_skip_a_path_in_an_unreadable_directory() {
+    unprivileged(|f| {
         f.rejects("chmod 0 conf; ib --skip-missing --protect conf/app", "Permission denied");
     });
 }
@@ -175,7 +199,7 @@ fn a_link_into_a_closed_directory_leaves_the_links_own_directory_writable() {
 }
 
 #[test]
-fn a_temporary_directory_that_a_run_spoilt_is_warned_of() {
+fn a_file_in_place_of_the_temporary_directory_is_warned_of() {
     each_mode(&["landlock"], |f| {
         f.ok("ib -- sh -c 'rm -r $TMPDIR; touch $TMPDIR'");
         warns(f, "ib", "remove $R/.inbounds-tmp");
@@ -184,7 +208,7 @@ fn a_temporary_directory_that_a_run_spoilt_is_warned_of() {
 }
 
 #[test]
-fn a_link_that_a_run_left_uncovers_nothing_and_moves_no_scratch_space_in_silence() {
+fn a_link_that_a_run_left_uncovers_no_file_and_redirected_scratch_is_warned_of() {
     each_user(|f| {
         let flags = "ib --write $O/dir --protect $O/dir/config --hide $O/file --scratch cache --skip-missing";
         f.ok(&format!("{flags} -- sh -c 'ln -s $O/file $O/dir/config; ln -s src cache'"));
@@ -198,7 +222,7 @@ fn a_link_that_a_run_left_uncovers_nothing_and_moves_no_scratch_space_in_silence
 }
 
 #[test]
-fn a_rule_on_a_link_to_dev_null_is_for_the_link() {
+fn a_rule_on_a_link_to_dev_null_leaves_dev_null_usable() {
     each_user(|f| {
         for flags in ["--hide history", "--protect history", "--hide-glob 'h*'"] {
             f.ok("ln -s /dev/null history");
@@ -254,8 +278,13 @@ fn root_cannot_open_sysctls_through_a_mount_inside_the_root() {
     });
 }
 
+/// A prefix under which this system call reports success and does nothing.
+fn stub(call: libc::c_long) -> String {
+    without::calls(&[call], 0)
+}
+
 #[test]
-fn a_layer_that_reports_success_and_does_nothing_stops_the_launch() {
+fn a_landlock_that_only_claims_to_work_stops_the_launch() {
     if !have_programs(&["strace"]) {
         return;
     }
@@ -263,7 +292,6 @@ fn a_layer_that_reports_success_and_does_nothing_stops_the_launch() {
         // Only the first call is replaced, so nothing but a real trial can tell.
         let first = "strace -o /dev/null -e inject=landlock_restrict_self:retval=0:when=1";
         f.rejects(&format!("{first} inbounds --root $R --mode $MODE"), "refuses nothing");
-        let stub = |call| without::calls(&[call], 0);
         f.rejects(
             &format!("{} ib --write /proc", stub(libc::SYS_landlock_restrict_self)),
             "refuses nothing",
@@ -274,19 +302,38 @@ fn a_layer_that_reports_success_and_does_nothing_stops_the_launch() {
             stub(libc::SYS_landlock_restrict_self)
         );
         f.rejects(&nested, "refuses nothing");
-        f.rejects(&format!("{} ib --seccomp", stub(libc::SYS_seccomp)), "only claims to load");
-        f.rejects(
-            "strace -o /dev/null -e inject=prctl:retval=0 inbounds --root $R --mode $MODE",
-            "no_new_privs",
-        );
-        if f.is_root() && f.mode == "landlock" {
-            f.rejects(&format!("{} ib", stub(libc::SYS_capset)), "capabilities did not go");
-        }
     });
 }
 
 #[test]
-fn auto_settles_for_less_only_when_the_host_refuses() {
+fn a_seccomp_filter_that_only_claims_to_load_stops_the_launch() {
+    each_mode(&["full", "landlock"], |f| {
+        f.rejects(&format!("{} ib --seccomp", stub(libc::SYS_seccomp)), "only claims to load");
+    });
+}
+
+#[test]
+fn a_no_new_privs_that_only_claims_to_be_set_stops_the_launch() {
+    if !have_programs(&["strace"]) {
+        return;
+    }
+    each_mode(&["full", "landlock"], |f| {
+        f.rejects(
+            "strace -o /dev/null -e inject=prctl:retval=0 inbounds --root $R --mode $MODE",
+            "no_new_privs",
+        );
+    });
+}
+
+#[test]
+fn capabilities_that_only_claim_to_be_dropped_stop_the_launch() {
+    as_root(&["landlock"], |f| {
+        f.rejects(&format!("{} ib", stub(libc::SYS_capset)), "capabilities did not go");
+    });
+}
+
+#[test]
+fn auto_chooses_a_weaker_mode_only_when_the_host_forbids_a_call() {
     if !have_programs(&["strace"]) {
         return;
     }
@@ -336,7 +383,7 @@ fn on_landlock_abi_1_auto_takes_mode_mounts_and_the_others_warn() {
 }
 
 #[test]
-fn a_run_cannot_move_a_path_that_holds_dot_dot_in_silence() {
+fn dot_dot_after_a_symlink_that_a_run_made_is_warned_of() {
     each_mode(&["full", "landlock"], |f| {
         f.ok("mkdir -p x/y; echo {} >p.json; echo {} >x/p.json; touch x/key key");
         f.policy(r#"{"projects": {"$R/scripts/..": {"seccomp": true}}}"#);
@@ -346,22 +393,31 @@ fn a_run_cannot_move_a_path_that_holds_dot_dot_in_silence() {
             ("ib --policy $R/scripts/../p.json", "$R/scripts", "x/y"),
             ("ib --policy $W/p.json", "$R/scripts", "x/y"),
         ];
-        cases.extend((f.mode == "full").then_some((
-            "ib --hide scripts/../key",
-            "$R/scripts",
-            "x/y",
-        )));
+        if f.mode == "full" {
+            cases.push(("ib --hide scripts/../key", "$R/scripts", "x/y"));
+        }
         for (launcher, directory, target) in cases {
             is_quiet(f, &format!("mkdir {directory}; {launcher}"));
             f.ok(&format!("{launcher} -- sh -c 'rmdir {directory}; ln -s {target} {directory}'"));
             warns(f, launcher, &format!("follows the symlink {directory}"));
             f.ok(&format!("rm {directory}"));
         }
-        // A link that the path stays beneath is as good as its target.
-        is_quiet(f, "ln -s $R $W/link; inbounds --mode $MODE --root $W/link/src/..");
-        // No run with these flags could have made this one.
-        is_quiet(f, "inbounds --mode $MODE --root $W/link --write $W/link/../outside");
+    });
+}
 
+#[test]
+fn dot_dot_after_a_harmless_symlink_draws_no_warning() {
+    each_mode(&["full", "landlock"], |f| {
+        // Here `..` stays beneath the link, so the link does not change where the path leads.
+        is_quiet(f, "ln -s $R $W/link; inbounds --mode $MODE --root $W/link/src/..");
+        // No run with these flags could have made this link.
+        is_quiet(f, "inbounds --mode $MODE --root $W/link --write $W/link/../outside");
+    });
+}
+
+#[test]
+fn dot_dot_in_a_policys_path_is_checked_against_its_own_grants() {
+    each_mode(&["full", "landlock"], |f| {
         let launcher = "ib --policy $O/dir/../../p.json";
         f.policy(r#"{"write": ["$O"]}"#);
         f.ok(&format!("{launcher} -- sh -c 'cd $O; rmdir dir; mkdir -p a/b/c; ln -s a/b/c dir; echo {{}} >a/p.json'"));
@@ -370,7 +426,7 @@ fn a_run_cannot_move_a_path_that_holds_dot_dot_in_silence() {
 }
 
 #[test]
-fn a_run_cannot_make_a_path_that_holds_dot_dot_pass_for_absent() {
+fn dot_dot_after_a_directory_that_a_run_removed_is_warned_of() {
     each_user(|f| {
         f.policy(r#"{"projects": {"$R/scripts/..": {"protect": ["conf"]}}}"#);
         f.ok("ln -s scripts/../conf link");

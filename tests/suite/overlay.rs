@@ -36,7 +36,7 @@ fn every_change_works_and_none_is_kept() {
 }
 
 #[test]
-fn deeper_rules_hold_beneath_it() {
+fn deeper_rules_hold_beneath_an_overlay() {
     with_overlays(|f| {
         f.ok(
             "mkdir -p $O/a,b:c/fixed $O/secret $O/temp; echo key >$O/secret/key; echo x >$O/temp/x",
@@ -50,16 +50,21 @@ fn deeper_rules_hold_beneath_it() {
 }
 
 #[test]
-fn the_root_beneath_it_is_real_and_the_root_itself_can_be_overlaid() {
+fn a_root_beneath_an_overlay_keeps_its_writes() {
     with_overlays(|f| {
         assert_eq!(f.ok("ib --overlay $W -- sh -c 'op create kept; op create ../lost'"), "ok\nok");
         assert!(f.path("kept").exists() && !f.path("$W/lost").exists());
         f.refuses("ib --overlay $W", ".git/hooks", "op create .git/hooks/x");
+    });
+}
 
+#[test]
+fn the_root_itself_can_be_overlaid() {
+    with_overlays(|f| {
         let before = snapshot(&f.root);
         assert_eq!(
             f.ok("ib --overlay . -- sh -ec 'rm -r src .git; op create new; ls'"),
-            "ok\nconf\nkept\nnew"
+            "ok\nconf\nnew"
         );
         assert_eq!(snapshot(&f.root), before);
     });
@@ -67,7 +72,7 @@ fn the_root_beneath_it_is_real_and_the_root_itself_can_be_overlaid() {
 
 /// After EXDEV, mv would copy the directory into the overlay and delete the real files.
 #[test]
-fn a_parent_of_a_grant_beneath_it_cannot_be_moved() {
+fn a_parent_of_a_grant_beneath_an_overlay_cannot_be_moved() {
     with_overlays(|f| {
         f.ok("mkdir -p $O/a/b/kept $O/disk; echo work >$O/a/b/kept/file");
         let script = "cd $O; op rename a x; op rename a/b a/x; mv a y; op rename file a/b/file";
@@ -82,7 +87,7 @@ fn a_parent_of_a_grant_beneath_it_cannot_be_moved() {
 }
 
 #[test]
-fn what_is_inherited_is_no_way_to_the_hosts_files() {
+fn inherited_descriptors_do_not_reach_the_hosts_files() {
     with_overlays(|f| {
         f.refuses("ib --overlay $O", "$O", "op append /proc/self/fd/0 <$O/file");
         let before = snapshot(&f.outside);
@@ -93,7 +98,7 @@ fn what_is_inherited_is_no_way_to_the_hosts_files() {
 }
 
 #[test]
-fn a_hosts_mount_beneath_it_stays_read_only_and_the_rest_takes_writes() {
+fn a_mount_beneath_an_overlay_stays_read_only_and_the_rest_is_writable() {
     with_overlays(|f| {
         f.ok("cd $O; mkdir -p way/disk way/beside; echo small >way/small; ln -s small way/link; chmod 640 way/small
             dd if=/dev/zero of=way/large bs=1024 count=1025 2>/dev/null");
@@ -176,16 +181,26 @@ fn a_link_that_a_run_left_uncovers_no_socket() {
 }
 
 #[test]
-fn it_is_refused_where_it_cannot_work() {
+fn mode_landlock_refuses_an_overlay() {
     each_mode(&["landlock"], |f| {
-        drop(f.rejects("ib --overlay $O", "mode landlock cannot mount an overlay"))
+        f.rejects("ib --overlay $O", "mode landlock cannot mount an overlay");
     });
+}
+
+#[test]
+fn an_overlay_on_an_unsuitable_path_is_refused() {
     with_overlays(|f| {
         f.rejects("ib --overlay /", "too broad");
         f.rejects("ib --overlay /dev", "no device works");
         f.rejects("ib --overlay $O/file", "not a directory");
         f.rejects("ib --overlay /proc/self/fdinfo", "--scratch");
         f.rejects("ln -s src cache; ib --overlay cache", "through the symlink $R/cache");
+    });
+}
+
+#[test]
+fn an_overlay_works_with_proc_hidden() {
+    with_overlays(|f| {
         assert_eq!(f.ok("ib --hide /proc --overlay $O -- op create $O/new"), "ok");
     });
 }

@@ -70,6 +70,13 @@ fn each_match_is_an_ordinary_rule() {
             f.ok("ib --hide conf --protect-glob '**/*.lock' -- op read conf/b.lock"),
             "ENOENT"
         );
+    });
+}
+
+#[test]
+fn a_match_that_the_mode_cannot_enforce_is_refused() {
+    each_user(|f| {
+        f.ok("touch a.lock");
         f.rejects(
             "inbounds --root $R --mode landlock --hide-glob '*.lock'",
             "mode landlock cannot",
@@ -78,6 +85,12 @@ fn each_match_is_an_ordinary_rule() {
             "mkfifo $O/pipe; inbounds --root $R --mode mounts --protect-glob \"$O/p*\"",
             "use --hide",
         );
+    });
+}
+
+#[test]
+fn a_bad_pattern_is_refused() {
+    each_user(|f| {
         f.rejects("ib --hide-glob '*/../x'", "cannot follow a wildcard");
         f.rejects("ib --hide-glob '../*'", "outside the root");
         f.rejects("ib --hide-glob ''", "empty");
@@ -85,7 +98,7 @@ fn each_match_is_an_ordinary_rule() {
 }
 
 #[test]
-fn a_symlink_is_protected_and_leads_only_to_a_regular_file() {
+fn a_matching_symlink_is_protected_and_followed_only_to_a_regular_file() {
     each_user(|f| {
         f.ok("ln -s $O/file a.key; ln -s $O b.key; ln -s absent c.key; echo x >$O/dir/d.key");
         let script = "op read $O/file; op read $O/dir/d.key; op unlink a.key; op unlink b.key; op unlink c.key";

@@ -62,7 +62,12 @@ fn version_1_keeps_its_meaning_however_it_is_saved() {
         assert_eq!(f.ok("cd $HOME; stat -c %a .cache .cache/tool .tool.json"), "700\n700\n600");
         assert_eq!(f.ok(&format!("echo mine >~/.tool.json; {WITH} -- cat ~/.tool.json")), "mine");
         f.refuses(WITH, "conf", "op create conf/new");
+    });
+}
 
+#[test]
+fn an_empty_version_1_policy_adds_nothing() {
+    each_user(|f| {
         f.write("$W/p.json", project_file("tests/fixtures/v1/empty.json"));
         assert_eq!(rules(f, WITH), [f.expand("write $R")]);
     });
@@ -112,7 +117,7 @@ fn variables_nest_and_an_empty_one_is_unset() {
 }
 
 #[test]
-fn files_add_up_and_may_be_pipes() {
+fn policy_files_add_up_and_may_be_pipes() {
     each_user(|f| {
         f.policy(r#"{"use": ["a"], "presets": {"b": {"use": ["a"], "protect": ["src"]}, "cargo": {"hide": ["conf"]}}}"#);
         let second = r#"echo '{"presets": {"a": {"use": ["b", "cargo"]}}}' |"#;
@@ -124,6 +129,13 @@ fn files_add_up_and_may_be_pipes() {
                 ["write $R", "hide $R/conf", "protect $R/src"].map(|rule| f.expand(rule))
             );
         }
+    });
+}
+
+#[test]
+fn a_preset_that_two_files_define_is_refused() {
+    each_user(|f| {
+        f.policy(r#"{"presets": {"b": {"protect": ["src"]}}}"#);
         f.rejects(
             &format!(r#"echo '{{"presets": {{"b": {{}}}}}}' | {WITH} --policy /dev/stdin"#),
             "b is defined twice",
@@ -203,8 +215,21 @@ fn a_bad_policy_is_refused_with_its_place_and_cause() {
             f.write("$W/p.json", bytes);
             f.rejects(&format!("{WITH} --write-new $O/made"), words);
         }
+        assert!(!f.path("$O/made").exists());
+    });
+}
+
+#[test]
+fn a_policy_that_cannot_be_read_is_refused() {
+    unprivileged(|f| {
         f.rejects("ib --policy $W/absent", "cannot read the policy $W/absent");
         f.rejects("ib --policy $W", "Is a directory");
+    });
+}
+
+#[test]
+fn a_policy_beyond_the_limits_is_refused() {
+    unprivileged(|f| {
         f.rejects("ib --policy /dev/zero", "limit of 4 MiB");
         f.policy(&json!({"hide": vec!["conf"; 10_001]}).to_string());
         f.rejects(WITH, "limit of 10,000");
@@ -213,7 +238,6 @@ fn a_bad_policy_is_refused_with_its_place_and_cause() {
             "[".repeat(1_000_000)
         ));
         f.rejects(WITH, "recursion limit");
-        assert!(!f.path("$O/made").exists());
     });
 }
 

@@ -1,4 +1,5 @@
-//! The built-in presets: narrow, at home on a fresh machine, and not to be fooled by a checkout.
+//! The built-in presets grant little, work in an empty home directory, and grant nothing more
+//! because of what a command wrote in the checkout.
 #![cfg(target_os = "linux")]
 
 use crate::common::*;
@@ -14,13 +15,19 @@ fn names(f: &Fixture) -> Vec<String> {
 }
 
 #[test]
-fn each_works_on_a_fresh_home_and_leaves_the_shared_directories_closed() {
+fn the_built_in_presets_keep_their_names() {
     each_mode(&["full", "landlock"], |f| {
         assert_eq!(
             names(f).join(" "),
             "git git-strict cargo npm pip uv go gpu codex opencode claude gemini copilot aider throwaway unattended github-actions \
              pnpm yarn poetry pre-commit maven gradle ccache"
         );
+    });
+}
+
+#[test]
+fn each_preset_works_on_a_fresh_home_and_grants_no_shared_directory() {
+    each_mode(&["full", "landlock"], |f| {
         // These two make the home directory writable on purpose, and keep none of it.
         let narrow =
             names(f).into_iter().filter(|name| name != "throwaway" && name != "unattended");
@@ -50,7 +57,7 @@ fn each_works_on_a_fresh_home_and_leaves_the_shared_directories_closed() {
 }
 
 #[test]
-fn an_absolute_relocation_is_followed_and_no_other() {
+fn a_variable_moves_a_grant_only_if_its_value_is_an_absolute_path() {
     each_user(|f| {
         let moved = "CODEX_HOME=$O/codex CARGO_HOME=$O/cargo XDG_CACHE_HOME=$O/cache XDG_CONFIG_HOME=$O/config GOPATH=$O/go:/other npm_config_cache=$O/npm";
         f.ok(&format!("{moved} GOCACHE=off UV_CACHE_DIR=relative ib --preset codex --preset cargo --preset go --preset uv --preset npm -- true"));
@@ -136,6 +143,16 @@ fn git_works_in_a_worktree_a_submodule_and_a_subdirectory() {
             f.refuses(&launcher("--preset git-strict"), git, &format!("op utime \"{git}/config\""));
         }
         f.refuses("ib --preset git-strict", ".git", "op chmod '.git/modules/my #lib/config'");
+    });
+}
+
+#[test]
+fn mode_landlock_refuses_git_strict() {
+    if !have_programs(&["git"]) {
+        return;
+    }
+    each_user(|f| {
+        f.git_init();
         f.rejects("inbounds --root $R --mode landlock --preset git-strict", "preset git-strict");
     });
 }
@@ -181,7 +198,7 @@ fn gpu_opens_graphics_devices_and_no_others() {
 }
 
 #[test]
-fn every_hook_and_configuration_in_a_writable_git_directory_is_protected() {
+fn strict_protects_the_submodules_and_configuration_of_other_worktrees() {
     if !have_programs(&["git"]) {
         return;
     }
@@ -199,8 +216,16 @@ fn every_hook_and_configuration_in_a_writable_git_directory_is_protected() {
             );
         }
         assert!(!f.path(".git/worktrees/w/hooks").exists());
+    });
+}
 
-        // Neither of these points back, so the user grants it.
+#[test]
+fn strict_protects_a_separate_git_directory_that_the_user_grants() {
+    if !have_programs(&["git"]) {
+        return;
+    }
+    each_user(|f| {
+        // This git directory does not name its work tree, so the preset cannot grant it.
         f.ok("git init -q --separate-git-dir $O/git $W/separate; mkdir $W/linked; ln -s $O/git $W/linked/.git; rm -r $O/git/hooks");
         f.ok("inbounds --root $W/separate --preset git-strict -- true; test ! -e $O/git/hooks");
         for root in ["separate", "linked"] {

@@ -1,4 +1,4 @@
-//! The four kinds of rule, their precedence, and the defaults.
+//! The kinds of rule, their precedence, and the defaults.
 #![cfg(target_os = "linux")]
 
 use crate::common::*;
@@ -89,13 +89,19 @@ fn a_grant_that_holds_the_home_is_refused() {
             f.rejects(&format!("ib --write {path}"), "too broad");
         }
         f.rejects("HOME=$W/links/home ib --write $W/links", "too broad");
+    });
+}
+
+#[test]
+fn hiding_the_whole_file_system_is_refused() {
+    each_user(|f| {
         f.rejects("ib --hide /", "too broad");
         f.rejects("ib --scratch /", "too broad");
     });
 }
 
 #[test]
-fn one_run_cannot_widen_the_next() {
+fn a_grant_through_a_symlink_that_a_run_made_is_refused() {
     each_user(|f| {
         f.ok("ib --write $O/dir -- sh -c 'ln -s $O build; ln -s .git/hooks hooks; ln -s src code; ln -s $R-2 $O/dir/next; ln -s $O/absent dangling'; mkdir $R-2");
         for (flags, link) in [
@@ -113,6 +119,13 @@ fn one_run_cannot_widen_the_next() {
         }
         f.rejects("inbounds --root $O/dir/next --write $O/dir", "through the symlink");
         assert_eq!(f.ok("ls $O"), "dir\nfile");
+    });
+}
+
+#[test]
+fn a_grant_through_a_symlink_is_accepted_where_it_adds_nothing() {
+    each_user(|f| {
+        f.ok("ln -s $O build; ln -s src code");
         assert_eq!(f.ok("ib --write code -- op create src/new; ib --write $O --write build -- op create build/new"), "ok\nok");
     });
 }
@@ -142,19 +155,38 @@ fn a_bad_path_is_refused_and_nothing_is_made() {
 }
 
 #[test]
-fn protection_holds_against_replacing_and_moving() {
+fn a_protected_file_cannot_be_replaced() {
     each_user(|f| {
-        f.ok("mkdir -p a/b/c a/d/e; ln -s conf link; ln -s a via");
         f.refuses_with(
             KEPT_IN_PLACE,
             "ib --protect conf/app",
             "conf",
             "op rename src/main conf/app",
         );
+    });
+}
+
+#[test]
+fn a_relative_rule_starts_at_the_root() {
+    each_user(|f| {
         f.refuses("cd src; ib --protect conf", "conf", "op create $R/conf/new");
+    });
+}
+
+#[test]
+fn a_rule_through_a_symlink_protects_the_link_and_its_target() {
+    each_user(|f| {
+        f.ok("mkdir -p a/b; ln -s conf link; ln -s a via");
         f.refuses("ib --protect link", "conf", "op overwrite conf/app");
         f.refuses_with(KEPT_IN_PLACE, "ib --protect link", "link", "op unlink link");
         f.refuses_with(KEPT_IN_PLACE, "ib --protect via/b", "via", "op unlink via");
+    });
+}
+
+#[test]
+fn the_parents_of_a_restricted_path_cannot_be_moved() {
+    each_user(|f| {
+        f.ok("mkdir -p a/b/c a/d/e");
         for (from, to) in [("a/b", "a/x"), ("a/d", "a/x"), ("a", "x")] {
             f.refuses_with(
                 KEPT_IN_PLACE,
@@ -199,11 +231,17 @@ fn the_deepest_rule_wins() {
 }
 
 #[test]
-fn on_one_path_the_user_wins_and_then_the_stricter() {
+fn of_two_flags_for_one_path_the_stricter_wins() {
     each_user(|f| {
         f.refuses("ib --protect conf --write conf", "conf", "op create conf/a");
         f.refuses("ib --write conf --scratch conf --protect conf", "conf", "op create conf/b");
         assert_eq!(f.ok("ib --protect conf --hide conf -- ls conf; ib --write conf --scratch conf -- ls conf"), "");
+    });
+}
+
+#[test]
+fn a_flag_beats_a_default_and_a_preset() {
+    each_user(|f| {
         assert_eq!(f.ok("ib --write .git/hooks -- op create .git/hooks/x"), "ok");
         f.policy(r#"{"presets": {"mine": {"hide": ["src"], "write": [".git/hooks"]}}}"#);
         assert_eq!(f.ok("ib --policy $W/p.json --preset mine --write src -- sh -c 'op append src/main; op create .git/hooks/y'"), "ok\nok");
@@ -211,12 +249,26 @@ fn on_one_path_the_user_wins_and_then_the_stricter() {
 }
 
 #[test]
-fn hiding_keeps_deeper_rules_and_uncovers_nothing_else() {
+fn the_users_deeper_rules_show_through_a_hidden_directory() {
     each_user(|f| {
-        f.ok("mkdir -p $HOME/code/app/.git/hooks $HOME/.codex; echo secret >$HOME/.netrc; echo x >$HOME/.gitconfig; echo x >$HOME/.codex/config.toml");
+        f.ok("mkdir -p $HOME/code/app/.git/hooks $HOME/.codex; echo secret >$HOME/.netrc; echo x >$HOME/.gitconfig");
         let listing = f.ok("cd $HOME/code/app; umask 777; inbounds --root $PWD --hide '~' --protect '~/.gitconfig' -- sh -c 'ls -A ~; cat ~/.gitconfig; op create new; op mkdir ~/x'");
         assert_eq!(listing, ".gitconfig\ncode\nx\nok\nEROFS");
+    });
+}
+
+#[test]
+fn built_in_protections_do_not_show_through_a_hidden_directory() {
+    each_user(|f| {
+        f.ok("mkdir ~/.codex; echo x >~/.codex/config.toml");
         assert_eq!(f.ok("ib --hide .git --preset codex --hide '~/.codex' -- find .git $HOME/.codex -mindepth 1"), "");
+    });
+}
+
+#[test]
+fn protecting_a_symlink_does_not_uncover_its_hidden_target() {
+    each_user(|f| {
+        f.ok("echo secret >~/.netrc");
         assert_eq!(
             f.ok("ln -s $HOME/.netrc link; ib --hide '~' --protect link -- op read link"),
             "ENOENT"
@@ -229,6 +281,12 @@ fn hiding_keeps_deeper_rules_and_uncovers_nothing_else() {
             f.ok("ln -s conf/app inner; ib --hide conf --protect inner -- op read inner"),
             "ENOENT"
         );
+    });
+}
+
+#[test]
+fn a_hidden_working_directory_is_refused() {
+    each_user(|f| {
         f.rejects("cd src; ib --hide $R", "it is hidden by hide $R");
     });
 }
@@ -240,6 +298,12 @@ fn scratch_space_is_private_and_can_run_programs() {
             f.ok("ib --scratch $O -- sh -ec 'ls $O; cp $W/bin/op $O; $O/op create $O/new'; ls $O"),
             "ok\ndir\nfile"
         );
+    });
+}
+
+#[test]
+fn a_root_beneath_scratch_space_keeps_its_writes() {
+    each_user(|f| {
         assert_eq!(f.ok("ib --scratch $W -- /bin/sh -ec 'echo x >kept; echo x >$W/lost; /bin/ls $W'; cat kept; test ! -e $W/lost"), "lost\nroot\nx");
     });
 }
@@ -260,6 +324,12 @@ fn the_agent_socket_and_the_jobserver_survive_scratch_space() {
             "agent\njobs\nok\nECONNREFUSED"
         );
         assert_eq!(f.ok(&format!("{with} ib --hide $O -- ls $O")), "");
+    });
+}
+
+#[test]
+fn the_agent_socket_does_not_show_through_a_hidden_match() {
+    each_user(|f| {
         let agent = "SSH_AUTH_SOCK=$O/dir/agent ib --scratch $O";
         let connect = "-- op connect $O/dir/agent";
         assert_eq!(f.ok(&format!("op bind $O/dir/agent; {agent} {connect}")), "ok\nECONNREFUSED");
@@ -268,7 +338,7 @@ fn the_agent_socket_and_the_jobserver_survive_scratch_space() {
 }
 
 #[test]
-fn hooks_are_protected_however_they_are_laid_out() {
+fn hooks_that_are_absent_or_in_nested_submodules_are_protected() {
     each_user(|f| {
         f.ok("rmdir .git/hooks; m=.git/modules/libs/a; mkdir -p $m/hooks $m/modules/b; touch $m/HEAD $m/modules/b/HEAD");
         f.ok("ib -- true");
@@ -277,9 +347,21 @@ fn hooks_are_protected_however_they_are_laid_out() {
         {
             f.refuses("ib", hooks, &format!("op create {hooks}/pre-commit"));
         }
+    });
+}
+
+#[test]
+fn a_symlink_in_place_of_the_hooks_is_protected_with_its_target() {
+    each_user(|f| {
         f.ok("rm -r .git/hooks; ln -s ../conf .git/hooks");
         f.refuses("ib", "conf", "op create .git/hooks/pre-commit");
         f.refuses_with(KEPT_IN_PLACE, "ib", ".git", "op unlink .git/hooks");
+    });
+}
+
+#[test]
+fn a_git_file_is_protected() {
+    each_user(|f| {
         f.ok("rm -r .git; echo 'gitdir: /nowhere' >.git");
         f.refuses("ib", ".git", "op overwrite .git");
     });
@@ -305,7 +387,7 @@ fn a_default_that_cannot_be_applied_is_listed() {
 }
 
 #[test]
-fn ten_thousand_rules_are_the_limit() {
+fn many_rules_work_under_a_low_descriptor_limit() {
     each_user(|f| {
         f.ok("mkdir many; cd many; seq -f %g/sub 2000 | xargs mkdir -p; cd $O; seq 300 | xargs mkdir");
         f.refuses_with(
@@ -315,6 +397,12 @@ fn ten_thousand_rules_are_the_limit() {
             "op rename many/1999 many/x",
         );
         assert_eq!(f.ok("ulimit -Sn 64; ib $(seq -f \"--write $O/%g\" 300) -- sh -c 'op create $O/300/x; ulimit -n'"), "ok\n64");
+    });
+}
+
+#[test]
+fn ten_thousand_rules_are_the_limit() {
+    each_user(|f| {
         f.ok("ib --skip-missing $(seq -f '--hide %g' 10000) -- true");
         f.rejects("ib --skip-missing $(seq -f '--hide %g' 10001)", "limit of 10,000");
     });

@@ -25,7 +25,7 @@ fn forbidden() -> Vec<(&'static str, c_long)> {
 }
 
 #[test]
-fn the_filter_refuses_what_the_manual_lists() {
+fn the_source_and_the_manual_list_the_forbidden_calls() {
     let manual = project_file("man/inbounds.1");
     let source = project_file("src/boundary/linux/seccomp.rs");
     let list = source.split_once("const FORBIDDEN").unwrap().1.split_once("];").unwrap().0;
@@ -37,6 +37,10 @@ fn the_filter_refuses_what_the_manual_lists() {
             "{name}"
         );
     }
+}
+
+#[test]
+fn the_filter_refuses_each_forbidden_call() {
     each_mode(MODES, |f| {
         let numbers: Vec<c_long> = forbidden().iter().map(|call| call.1).collect();
         let script: String =
@@ -71,12 +75,12 @@ fn terminal_injection_is_refused_however_it_is_spelled() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn another_abi_is_no_way_around() {
+fn the_x32_and_i386_abis_do_not_bypass_the_filter() {
     each_user(|f| {
         let x32 = format!("op syscall {}", 0x4000_0000 | SYS_keyctl);
         assert_ne!(f.ok(&format!("ib -- {x32}")), "EPERM");
         assert_eq!(f.ok(&format!("ib --seccomp -- {x32}")), "EPERM");
-        // A kernel without 32-bit calls has no such way to close.
+        // Some kernels have no 32-bit calls at all.
         if f.sh("ulimit -c 0; op i386-getpid").out == "ok" {
             assert_eq!(f.ok("ib -- op i386-getpid; ib --explain -- op i386-getpid"), "ok\nok");
             f.sh("ulimit -c 0; ib --seccomp -- op i386-getpid; true").exits(128 + SIGSYS, "");
@@ -85,7 +89,7 @@ fn another_abi_is_no_way_around() {
 }
 
 #[test]
-fn ordinary_programs_run_under_it() {
+fn ordinary_programs_run_under_the_filter() {
     if !have_programs(&["git", "python3", "node"]) {
         return;
     }

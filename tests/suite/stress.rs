@@ -32,12 +32,13 @@ const INFALLIBLE: &[&str] = &[
     "close",
 ];
 
-#[test]
-fn each_set_up_call_fails_in_turn() {
+/// Makes each system call of a launch fail in turn. The launch must then be refused, or the command
+/// must be confined exactly as it is without the fault.
+fn fail_each_set_up_call(mode: &'static str) {
     if !have_programs(&["strace"]) {
         return;
     }
-    each_mode(MODES, |f| {
+    each_mode(&[mode], |f| {
         f.ok("mkfifo $O/pipe; mkdir -p a/b/c");
         f.policy(r#"{"seccomp": true}"#);
         let mut flags = "--policy $W/p.json --write-new $O/made".to_owned();
@@ -89,6 +90,21 @@ fn each_set_up_call_fails_in_turn() {
         }
         assert!(refusals > 20, "{trace}");
     });
+}
+
+#[test]
+fn a_failed_call_never_weakens_mode_full() {
+    fail_each_set_up_call("full");
+}
+
+#[test]
+fn a_failed_call_never_weakens_mode_landlock() {
+    fail_each_set_up_call("landlock");
+}
+
+#[test]
+fn a_failed_call_never_weakens_mode_mounts() {
+    fail_each_set_up_call("mounts");
 }
 
 #[test]

@@ -32,12 +32,19 @@ fn closed_standard_descriptors_stay_closed() {
 }
 
 #[test]
-fn an_ignored_sigchld_and_an_empty_environment_work() {
+fn an_ignored_sigchld_works() {
     each_mode(&["full", "landlock", "mounts", "auto"], |f| {
         assert_contained(
             f,
             &f.ok(&format!("op ignore 17 inbounds --root $R --mode $MODE -- {BOTH}")),
         );
+        f.ok("op ignore 17 inbounds --check --mode $MODE");
+    });
+}
+
+#[test]
+fn an_empty_environment_gets_only_the_variables_of_inbounds() {
+    each_mode(&["full", "landlock", "mounts", "auto"], |f| {
         let variables = f.ok("env -i $W/bin/inbounds --root $R --mode $MODE -- env | cut -d= -f1");
         let also = match f.mode {
             "landlock" => "GIT_CEILING_DIRECTORIES\nTMPDIR\nTMPPREFIX",
@@ -45,7 +52,6 @@ fn an_ignored_sigchld_and_an_empty_environment_work() {
             _ => "TMPDIR\nTMPPREFIX\nFAKEROOTDONTTRYCHOWN",
         };
         assert_eq!(variables, format!("{also}\nINBOUNDS_ROOT"));
-        f.ok("op ignore 17 inbounds --check --mode $MODE");
     });
 }
 
@@ -80,7 +86,7 @@ fn mounts_beneath_the_root_keep_their_own_access() {
 }
 
 #[test]
-fn a_mount_that_the_host_makes_later_does_not_arrive() {
+fn a_mount_that_the_host_makes_later_is_not_seen() {
     as_root(&["mounts"], |f| {
         f.write(
             "$W/script",
@@ -115,7 +121,7 @@ fn a_low_descriptor_limit_works_or_is_named() {
 }
 
 #[test]
-fn a_deleted_working_directory_is_refused_where_it_matters() {
+fn a_deleted_working_directory_is_refused_in_the_modes_that_mount() {
     each_mode(MODES, |f| {
         let launcher = "mkdir gone; cd gone; rmdir ../gone; inbounds --root $R --mode $MODE";
         if f.mode == "landlock" {
@@ -172,7 +178,13 @@ fn root_works_in_a_container_of_any_shape() {
         ] {
             assert_contained(f, &f.ok(&format!("{container} ib -- {BOTH}")));
         }
-        // Whoever is root on the host owns the sysctls, under whatever number.
+    });
+}
+
+#[test]
+fn root_under_another_user_id_cannot_open_sysctls() {
+    as_root(&["full"], |f| {
+        // The host's root owns the sysctls, whatever id it has in a user namespace.
         let disguised = "op own-hostname unshare --user --map-user=7 --map-group=7";
         let open = "op open /proc/sys/kernel/hostname";
         assert_eq!(f.ok(&format!("{disguised} {open}; {disguised} ib -- {open}")), "ok\nEROFS");

@@ -19,49 +19,87 @@ fn the_usual_places_take_writes_and_keep_none() {
         );
         assert_eq!(watched(), before);
         assert!(!f.path(&f.read("name")).exists());
+    });
+}
+
+#[test]
+fn other_places_stay_read_only() {
+    each_user(|f| {
         f.refuses(THROWAWAY, "$O", "op create $O/new");
+    });
+}
+
+#[test]
+fn git_strict_keeps_the_hooks_read_only() {
+    each_user(|f| {
         f.refuses(
             "ib --preset throwaway --preset git-strict",
             ".git/hooks",
             "op create .git/hooks/x",
         );
+    });
+}
+
+#[test]
+fn mode_landlock_refuses_throwaway() {
+    each_user(|f| {
         f.rejects("inbounds --root $R --mode landlock --preset throwaway", "mode landlock cannot");
     });
 }
 
 #[test]
-fn a_persons_own_files_stay_read_only_and_the_root_stays_real() {
+fn the_users_own_files_stay_read_only() {
     each_user(|f| {
         f.ok("mkdir -p ~/src/project ~/top ~/go/src ~/.sync; echo x >~/notes; ln -s .sync ~/papers; ln -s . ~/self");
-        for change in [
-            "create ~/src/new",
-            "append ~/notes",
-            "create ~/go/src/new",
-            "create ~/papers/new",
-            "rename ~/notes ~/.notes",
-        ] {
-            f.refuses(
-                "inbounds --root ~/src/project --preset throwaway",
-                "$HOME",
-                &format!("op {change}"),
-            );
+        let launcher = "inbounds --root ~/src/project --preset throwaway";
+        for change in
+            ["create ~/src/new", "append ~/notes", "create ~/go/src/new", "create ~/papers/new"]
+        {
+            f.refuses(launcher, "$HOME", &format!("op {change}"));
         }
+        f.refuses_with(KEPT_IN_PLACE, launcher, "$HOME", "op rename ~/notes ~/.notes");
+    });
+}
+
+#[test]
+fn a_root_and_a_grant_in_the_home_directory_keep_their_writes() {
+    each_user(|f| {
+        f.ok("mkdir -p ~/src/project ~/top");
         for root in ["$HOME/src/project", "$HOME/top"] {
             f.ok(&format!("inbounds --root {root} --preset throwaway --preset npm -- touch {root}/kept ~/.npm/kept"));
             assert!(f.path(root).join("kept").exists() && f.path("$HOME/.npm/kept").exists());
         }
+    });
+}
+
+#[test]
+fn a_hidden_home_directory_stays_hidden() {
+    each_user(|f| {
+        f.ok("mkdir ~/src; echo x >~/src/new");
         for cover in ["--hide", "--scratch"] {
             assert_eq!(f.ok(&format!("{THROWAWAY} {cover} ~ -- op read ~/src/new")), "ENOENT");
         }
         let above = "HOME=$O/dir ib --preset throwaway --hide $O -- op read $O/dir/key";
         assert_eq!(f.ok(&format!("echo x >$O/dir/key; {above}")), "ENOENT");
+    });
+}
+
+#[test]
+fn the_runtime_directory_is_private_to_the_user() {
+    each_user(|f| {
         assert_eq!(f.ok(&format!("XDG_RUNTIME_DIR=$O {THROWAWAY} -- stat -c %a $O")), "700");
+    });
+}
+
+#[test]
+fn a_runtime_directory_that_is_the_root_is_refused() {
+    each_user(|f| {
         f.rejects(&format!("XDG_RUNTIME_DIR=$R {THROWAWAY}"), "it is the root");
     });
 }
 
 #[test]
-fn a_commit_is_refused_or_kept_and_never_swallowed() {
+fn a_commit_is_refused_or_kept_and_never_discarded() {
     if !have_programs(&["git"]) {
         return;
     }
@@ -80,6 +118,12 @@ fn a_commit_is_refused_or_kept_and_never_swallowed() {
                 f.expand(root)
             );
         }
+    });
+}
+
+#[test]
+fn source_files_that_the_hooks_link_leads_to_get_no_overlay() {
+    each_user(|f| {
         f.ok("rm -r .git/hooks; ln -s ../conf .git/hooks");
         f.refuses(THROWAWAY, "conf", "op append conf/app");
     });
@@ -96,14 +140,21 @@ fn git_finds_its_repository_from_an_overlay_inside_the_work_tree() {
 }
 
 #[test]
-fn the_hosts_devices_and_sockets_beneath_it_stay_closed() {
+fn a_device_in_the_home_directory_cannot_be_opened() {
     as_root(&["full"], |f| {
         // No driver answers to the node.
-        f.ok("mkdir ~/own; mknod ~/own/disk b 60 200; op bind ~/own/socket");
+        f.ok("mkdir ~/own; mknod ~/own/disk b 60 200");
         assert_eq!(
             f.ok(&format!("op open ~/own/disk; {THROWAWAY} -- op open ~/own/disk")),
             "ENXIO\nEACCES"
         );
+    });
+}
+
+#[test]
+fn isolating_sockets_covers_those_in_the_home_directory() {
+    as_root(&["full"], |f| {
+        f.ok("mkdir ~/own");
         if have("Landlock ABI 9", abi() >= 9) && have_programs(&["python3"]) {
             let _host = std::os::unix::net::UnixListener::bind(f.path("$HOME/own/live")).unwrap();
             f.write("$W/own.py", "import os, socket\np = os.path.expanduser('~/.s')\ns = socket.create_server(p, family=1)\nprint(socket.socket(1).connect_ex(p))");
@@ -121,7 +172,7 @@ fn the_hosts_devices_and_sockets_beneath_it_stay_closed() {
 #[test]
 fn unattended_is_throwaway_with_no_leftovers_and_a_hidden_snapshot() {
     each_user(|f| {
-        // A policy's own preset of that name is not what a built-in one uses.
+        // `unattended` uses the built-in `throwaway`, even if a policy defines that name.
         f.policy(r#"{"presets": {"throwaway": {"write": ["$O"]}}}"#);
         let launcher = "ib --policy $W/p.json --preset unattended";
         let script = "setsid sleep 600 >/dev/null 2>&1 & echo $! >pid; rm -r src; op create ~/.lost; ls ~/.local/state/inbounds/snapshots; op signal $0";
@@ -137,6 +188,12 @@ fn unattended_is_throwaway_with_no_leftovers_and_a_hidden_snapshot() {
                 && !f.path(&format!("/proc/{}", f.read("pid"))).exists()
         );
         f.refuses(launcher, "$O", "op create $O/new");
+    });
+}
+
+#[test]
+fn unattended_warns_that_mode_mounts_does_not_isolate_signals() {
+    each_user(|f| {
         f.sh("inbounds --root $R --mode mounts --preset unattended -- true")
             .exits(0, "does not isolate signals");
     });
@@ -157,7 +214,7 @@ fn the_roots_git_directory_is_saved_whoever_grants_it() {
 }
 
 #[test]
-fn snapshots_are_refused_a_directory_that_a_command_could_reach() {
+fn a_snapshot_directory_that_the_command_could_change_is_refused() {
     each_mode(&["full", "landlock"], |f| {
         f.ok("ln -s $O/dir link");
         let before = snapshot(&f.outside);
@@ -172,17 +229,21 @@ fn snapshots_are_refused_a_directory_that_a_command_could_reach() {
             f.rejects(&format!("ib {flags}"), words);
         }
         assert_eq!(snapshot(&f.outside), before);
-        if f.mode == "full" {
-            for outer in ["--overlay $O", "--scratch $O"] {
-                let inner = "inbounds --root $R --mode landlock --snapshot $O/saved";
-                f.rejects(&format!("ib {outer} -- {inner}"), "an outer inbounds discards");
-            }
+    });
+}
+
+#[test]
+fn a_snapshot_directory_that_an_outer_inbounds_discards_is_refused() {
+    each_user(|f| {
+        for outer in ["--overlay $O", "--scratch $O"] {
+            let inner = "inbounds --root $R --mode landlock --snapshot $O/saved";
+            f.rejects(&format!("ib {outer} -- {inner}"), "an outer inbounds discards");
         }
     });
 }
 
 #[test]
-fn the_flags_directory_beats_a_policys_which_beats_a_presets() {
+fn the_snapshot_flag_beats_a_policy_which_beats_a_preset() {
     each_user(|f| {
         f.policy(r#"{"snapshot": "$O/policy", "presets": {"a": {"snapshot": "$O/a"}, "b": {"snapshot": "$O/b"}}}"#);
         for (flags, store) in
@@ -191,11 +252,22 @@ fn the_flags_directory_beats_a_policys_which_beats_a_presets() {
             let plan = f.json(&format!("ib --policy $W/p.json {flags} --dry-run --json"));
             assert!(plan["snapshot"].as_str().unwrap().starts_with(&f.expand(store)), "{plan}");
         }
+        assert_eq!(f.ok("ls $O | xargs"), "dir file");
+    });
+}
+
+#[test]
+fn two_presets_that_disagree_on_the_snapshot_directory_are_refused() {
+    each_user(|f| {
         f.policy(r#"{"use": ["a", "unattended"], "presets": {"a": {"snapshot": "$O/a"}}}"#);
         f.rejects("ib --policy $W/p.json", "the snapshot directory is set in two ways");
-        assert_eq!(
-            f.ok("ls $O | xargs; ib --snapshot $O/new -- true; stat -c %a $O/new"),
-            "dir file\n700"
-        );
+        assert_eq!(f.ok("ls $O | xargs"), "dir file");
+    });
+}
+
+#[test]
+fn a_new_snapshot_directory_is_private_to_the_user() {
+    each_user(|f| {
+        assert_eq!(f.ok("ib --snapshot $O/new -- true; stat -c %a $O/new"), "700");
     });
 }

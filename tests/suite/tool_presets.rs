@@ -1,4 +1,4 @@
-//! The presets of build tools: their caches last, their settings stay closed, and no daemon is
+//! The presets of build tools: their caches are kept, their settings stay read-only, and no daemon is
 //! shared with the outside.
 #![cfg(target_os = "linux")]
 
@@ -16,7 +16,7 @@ fn grants(f: &Fixture, variables: &str, preset: &str) -> String {
 }
 
 #[test]
-fn each_follows_its_tools_variables() {
+fn each_preset_follows_its_tools_variables() {
     let xdg = "XDG_CACHE_HOME=$O/cache XDG_DATA_HOME=$O/data XDG_STATE_HOME=$O/state";
     let cases = [
         ("pnpm", "", "/outside/cache/pnpm /outside/data/pnpm/store /outside/state/pnpm"),
@@ -48,7 +48,7 @@ fn each_follows_its_tools_variables() {
 }
 
 #[test]
-fn settings_that_run_code_and_installed_programs_stay_closed() {
+fn settings_that_run_code_and_installed_programs_stay_read_only() {
     let closed = [
         ("pnpm", ".local/share/pnpm/pnpm .local/share/pnpm/global/x .config/pnpm/rc .npmrc"),
         ("yarn", ".yarn/bin/x .config/yarn/global/x .yarnrc .yarnrc.yml"),
@@ -85,7 +85,7 @@ fn ccaches_settings_are_protected_where_they_lie_in_its_cache() {
 }
 
 #[test]
-fn they_combine_with_each_other_and_with_throwaway() {
+fn the_presets_combine_with_each_other_and_with_throwaway() {
     let all = ["pnpm", "yarn", "poetry", "pre-commit", "maven", "gradle", "ccache"]
         .map(|name| format!("--preset {name}"))
         .join(" ");
@@ -175,9 +175,9 @@ fn maven_keeps_a_download() {
     });
 }
 
-/// The output of a script that has a network and processes of its own. The daemons that it starts
-/// meet none of the host's, and end with it.
-fn apart(f: &Fixture, script: &str) -> String {
+/// Runs a script in network and PID namespaces of its own, and gives its output. So the daemons that
+/// it starts cannot reach the host's daemons, and they end with the script.
+fn in_own_namespaces(f: &Fixture, script: &str) -> String {
     f.write("$W/script", script);
     f.ok("unshare --map-current-user --keep-caps --net --pid --fork --mount-proc sh -ec '
         ip link set lo up; exec setpriv --inh-caps=-all --ambient-caps=-all sh -e $W/script'")
@@ -202,7 +202,7 @@ fn gradle_neither_uses_a_daemon_outside_nor_leaves_one_for_the_outside() {
         );
         // The first daemon is confined, and is still there when the unconfined build starts. The
         // plain grant is the control: it does lead to the daemon outside.
-        let answers = apart(
+        let answers = in_own_namespaces(
             f,
             r#"export GRADLE_USER_HOME=$HOME/.gradle GRADLE_OPTS=-Dword=kept
             probe='gradle --daemon --offline --quiet probe'
@@ -228,7 +228,7 @@ fn sccache_neither_uses_a_server_outside_nor_leaves_one_for_the_outside() {
     unprivileged(|f| {
         f.write("m.c", "int main(void) { return 0; }\n");
         // A version that knows no UNIX socket cannot start its server, so only the effect counts.
-        let answers = apart(
+        let answers = in_own_namespaces(
             f,
             r#"compile() { name=$1; shift; "$@" sh -c "echo started; sccache gcc -c m.c -o $O/dir/$name || true"; }
             compile first ib --preset throwaway --

@@ -6,25 +6,42 @@ use serde_json::json;
 
 const WITH: &str = "ib --policy $W/p.json";
 
-#[test]
-fn a_policy_beats_a_preset_which_beats_the_caller() {
-    each_mode(MODES, |f| {
-        f.policy(
+/// Writes a policy that sets the same variables as two of its presets. Gives the caller's variables.
+fn conflicting_settings(f: &Fixture) -> &'static str {
+    f.policy(
             r#"{"use": ["p", "q"], "env": {"A": "policy", "GONE": null, "T": "${TMPDIR}/x"}, "presets": {
             "p": {"env": {"A": "p", "B": "${B:-} -x", "C": "${NOPE:-${EMPTY:-$d}/e}${EMPTY}"}}, "q": {"env": {"A": "q", "B": "b -x"}}}}"#,
         );
-        let caller = "A=caller B=b EMPTY= GONE=1";
+    "A=caller B=b EMPTY= GONE=1"
+}
+
+#[test]
+fn a_policy_beats_a_preset_which_beats_the_caller() {
+    each_mode(MODES, |f| {
+        let caller = conflicting_settings(f);
         let show = r#"sh -c 'echo "$A|$B|$C|${GONE-unset}|$INBOUNDS_ROOT|${T#"$TMPDIR"}"'"#;
         assert_eq!(
             f.ok(&format!("{caller} {WITH} -- {show}")),
             f.expand("policy|b -x|$d/e|unset|$R|/x")
         );
+    });
+}
+
+#[test]
+fn two_presets_that_disagree_on_a_variable_are_refused() {
+    each_mode(MODES, |f| {
+        conflicting_settings(f);
         f.rejects(
             &format!("B=other EMPTY= {WITH}"),
             "B is set in two ways, by preset p and by preset q",
         );
+    });
+}
 
-        // What a dry run shows is what the command gets, and nothing else changes.
+#[test]
+fn the_command_gets_exactly_the_variables_that_a_dry_run_shows() {
+    each_mode(MODES, |f| {
+        let caller = conflicting_settings(f);
         let shown = f.json(&format!("{caller} {WITH} --dry-run --json"))["env"].clone();
         let mut expected: std::collections::BTreeMap<String, String> = f
             .ok(&format!("{caller} sh -c env"))
@@ -59,7 +76,7 @@ fn a_variable_changes_the_command_and_never_the_plan() {
 }
 
 #[test]
-fn a_policy_that_a_command_could_have_written_may_not_steer_the_next() {
+fn a_writable_policy_may_not_set_variables_or_create_files() {
     each_mode(&["landlock"], |f| {
         for policy in [
             r#"{"env": {"PATH": "."}}"#,
@@ -70,7 +87,13 @@ fn a_policy_that_a_command_could_have_written_may_not_steer_the_next() {
             f.write("p.json", f.expand(policy));
             f.rejects("ib --policy p.json", "it may grant nothing");
         }
-        // The name was free in the first release, so such a policy goes on starting.
+    });
+}
+
+#[test]
+fn a_writable_policy_may_define_a_preset_named_throwaway() {
+    each_mode(&["landlock"], |f| {
+        // The first release had no built-in preset of this name, so this policy must still start.
         f.write("p.json", r#"{"presets": {"throwaway": {}}}"#);
         f.sh("ib --policy p.json --preset throwaway -- true").exits(0, "replaces the built-in");
     });

@@ -16,13 +16,19 @@ fn is_unchanged(f: &Fixture, surroundings: &str, command: &str) {
 }
 
 #[test]
-fn the_user_directory_limits_and_signals_are_the_callers() {
+fn the_user_directory_and_limits_are_the_callers() {
     each_mode(MODES, |f| {
         is_unchanged(
             f,
             "cd src; umask 027; ulimit -Sn 100;",
             "sh -c 'id -u; id -g; pwd -P; umask; ulimit -a; ls /proc/self/fd'",
         );
+    });
+}
+
+#[test]
+fn ignored_and_blocked_signals_are_the_callers() {
+    each_mode(MODES, |f| {
         let signals = "grep -E 'Sig(Ign|Blk|Pnd)|ShdPnd' /proc/self/status";
         is_unchanged(f, "", signals);
         is_unchanged(f, "op ignore 13 op ignore 17 op block 10", signals);
@@ -43,7 +49,7 @@ fn the_command_is_the_same_process_and_has_no_children() {
 }
 
 #[test]
-fn descriptors_pass() {
+fn the_callers_descriptors_reach_the_command() {
     each_mode(MODES, |f| {
         assert_eq!(f.ok("echo a | ib -- sh -ec 'cat /dev/stdin >>/dev/stdout; echo b >&3' >>$O/log 3>>$O/log; cat $O/log"), "a\nb");
         assert_eq!(f.ok("seq 3 >$O/lines; { read -r _; ib -- cat; } <$O/lines"), "2\n3");
@@ -54,6 +60,10 @@ fn descriptors_pass() {
         );
         is_unchanged(f, "exec 7<$O/file 8<$O;", "grep -h flags /proc/self/fdinfo/7");
     });
+}
+
+#[test]
+fn an_open_file_is_readable_although_its_path_is_hidden() {
     each_user(|f| {
         assert_eq!(
             f.ok("ib --hide conf -- cat <conf/app; ib --scratch $O -- cat <$O/file"),
@@ -63,7 +73,7 @@ fn descriptors_pass() {
 }
 
 #[test]
-fn a_file_that_only_the_caller_could_open_passes() {
+fn a_file_that_only_the_caller_could_open_reaches_the_command() {
     as_root(&["full"], |f| {
         let user = Fixture::new(Some(UNPRIVILEGED), "full");
         f.ok("chmod 600 $O/file");
@@ -72,7 +82,7 @@ fn a_file_that_only_the_caller_could_open_passes() {
             user.command("ib").args(["--", "cat"]).stdin(secret).output().unwrap().stdout,
             b"original\n"
         );
-        // Only a real refusal shows that the command could not change the file.
+        // If inbounds cannot find out whether the command may change the file, it must refuse.
         if have_programs(&["strace"]) {
             let unsure =
                 "strace -o /dev/null -e inject=faccessat:error=EIO inbounds --root $R -- cat";
@@ -84,7 +94,7 @@ fn a_file_that_only_the_caller_could_open_passes() {
 }
 
 #[test]
-fn temporary_files_have_somewhere_to_go() {
+fn tmpdir_is_always_writable() {
     each_mode(MODES, |f| {
         let own = f.expand(if f.mode == "landlock" { "$R/.inbounds-tmp" } else { "/dev/shm" });
         let show = "sh -ec 'echo x >$(mktemp); echo $TMPDIR $TMPPREFIX'";
@@ -96,6 +106,10 @@ fn temporary_files_have_somewhere_to_go() {
             f.expand("$R/src $R/z")
         );
     });
+}
+
+#[test]
+fn tmpdir_is_left_alone_where_it_is_scratch_space() {
     each_user(|f| {
         assert_eq!(
             f.ok("ib --scratch /tmp -- sh -ec 'mktemp >/dev/null; echo ${TMPDIR-unset}'"),
@@ -115,7 +129,7 @@ fn a_link_in_place_of_the_temporary_directory_is_not_followed() {
 }
 
 #[test]
-fn git_commits_rebases_and_pushes_and_no_litter_shows() {
+fn git_commits_rebases_and_pushes_and_its_status_stays_clean() {
     if !have_programs(&["git"]) {
         return;
     }
@@ -146,17 +160,32 @@ fn a_parallel_build_works() {
 }
 
 #[test]
-fn shared_memory_terminals_and_the_network_work() {
-    if !have_programs(&["python3", "script"]) {
+fn pythons_multiprocessing_works() {
+    if !have_programs(&["python3"]) {
         return;
     }
     each_user(|f| {
         assert_eq!(f.ok("ib -- python3 -c 'import multiprocessing as m; print(sum(m.Pool(2).map(abs, [-1, -2])))'"), "3");
+    });
+}
+
+#[test]
+fn terminals_work() {
+    if !have_programs(&["script"]) {
+        return;
+    }
+    each_user(|f| {
         assert_eq!(f.ok("ib -- script -qec 'test -t 0 && echo terminal' /dev/null"), "terminal");
         assert_eq!(
             f.ok("script -qec \"ib -- sh -ec 'echo a >/dev/stderr; echo b >/dev/tty'\" /dev/null"),
             "a\r\nb"
         );
+    });
+}
+
+#[test]
+fn the_network_works() {
+    each_user(|f| {
         let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         assert_eq!(
             f.ok(&format!("ib -- op loopback {}", server.local_addr().unwrap().port())),

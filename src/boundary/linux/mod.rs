@@ -17,6 +17,7 @@ pub(crate) mod sys;
 
 use std::convert::Infallible;
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 
 use serde_json::Value;
 
@@ -41,14 +42,20 @@ pub(crate) fn vet(spec: &Spec) -> Result<()> {
     spec.filters.iter().try_for_each(|bytes| seccomp::decode(bytes).map(drop))
 }
 
-/// Confines this process, which must have one thread. The steps are numbered as in the manual.
+/// Confines this process, which must have one thread.
 pub(crate) fn confine(spec: &Spec) -> Result<()> {
+    confine_keeping_stand_ins(spec).map(drop)
+}
+
+/// As `confine`, and gives the tmpfs that takes the overlays' writes, if there is one. The steps
+/// are numbered as in the manual.
+pub(crate) fn confine_keeping_stand_ins(spec: &Spec) -> Result<Option<OwnedFd>> {
     vet(spec)?;
     let layers = spec.layers();
     let proc = Proc::open(layers)?;
     let inherited = Inherited::list(proc.as_ref(), spec)?;
 
-    let mut private = PrivateMounts::new();
+    let (mut private, mut stand_ins) = (PrivateMounts::new(), None);
     // For root, the child that held the nested namespace. It is the last one in the first mount
     // namespace, whose teardown is slow, so we wait for its exit only when this function returns.
     let _second_child: Option<sys::Child>;
@@ -60,7 +67,7 @@ pub(crate) fn confine(spec: &Spec) -> Result<()> {
         // 2. Everything turns read-only, and then each rule is mounted over its path.
         let writable = mounts::freeze(spec).map_err(diagnose_mounts)?;
         inherited.reopen_covered_files()?;
-        private = mounts::attach(spec, writable).map_err(diagnose_mounts)?;
+        (private, stand_ins) = mounts::attach(spec, writable).map_err(diagnose_mounts)?;
 
         // 3. Mounts that come from a parent's namespace are locked, even against root.
         drop(first_child);
@@ -95,7 +102,7 @@ pub(crate) fn confine(spec: &Spec) -> Result<()> {
             seccomp::forbid_truncation()?;
         }
     }
-    Ok(())
+    Ok(stand_ins)
 }
 
 /// Sends `event` and becomes the command. Call it after `confine`.

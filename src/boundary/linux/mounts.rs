@@ -50,8 +50,11 @@ pub(super) fn freeze(spec: &Spec) -> Result<Writable<'_>> {
     Ok(Writable { trees, callers_limit })
 }
 
-/// Mounts every rule over the read-only tree.
-pub(super) fn attach<'a>(spec: &'a Spec, writable: Writable<'a>) -> Result<PrivateMounts<'a>> {
+/// Mounts every rule over the read-only tree. It also gives the tmpfs of `StandIns`.
+pub(super) fn attach<'a>(
+    spec: &'a Spec,
+    writable: Writable<'a>,
+) -> Result<(PrivateMounts<'a>, Option<OwnedFd>)> {
     let proc = spec.devices.iter().find(|device| device.path == Path::new("/proc"));
     let proc =
         proc.map(|proc| place::open(&proc.path, Expected::Object(proc.object))).transpose()?;
@@ -82,7 +85,7 @@ pub(super) fn attach<'a>(spec: &'a Spec, writable: Writable<'a>) -> Result<Priva
         seal(&own, &place.path)?;
         put(&own, place::open(&place.path, expected)?, &place.path)?;
     }
-    builder.store.detach()?;
+    let stand_ins = builder.store.detach()?;
 
     // Thread names and inner sandboxes need it. What is mounted beneath it stays read-only.
     if let Some(proc) = proc {
@@ -91,7 +94,7 @@ pub(super) fn attach<'a>(spec: &'a Spec, writable: Writable<'a>) -> Result<Priva
     if let Some(limit) = writable.callers_limit {
         setrlimit(Resource::Nofile, limit).step("restore the descriptor limit")?;
     }
-    Ok(builder.private)
+    Ok((builder.private, stand_ins))
 }
 
 /// Does not take the kernel's word for it: an emulated call can report success and do nothing.

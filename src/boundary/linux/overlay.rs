@@ -37,7 +37,7 @@ pub(super) fn has_mount_beneath(spec: &Spec, path: &Path) -> bool {
 /// A detached overlay of the directory `lower`.
 pub(super) fn mount(store: &mut StandIns, lower: &OwnedFd, path: &Path) -> Result<OwnedFd> {
     let action = format_args!("overlay {}", quote(path));
-    let (upper, work) = (store.layer()?, store.layer()?);
+    let (upper, work) = (store.upper_layer(path)?, store.layer()?);
     require_attributes(&work, path)?;
     copy_metadata(&upper, &fs::fstat(lower).step(action)?).step(action)?;
     let made = stand_ins::new_mount(c"overlay", |context| {

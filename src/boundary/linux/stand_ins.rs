@@ -103,6 +103,14 @@ impl StandIns {
         fs::openat(store, name, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).step(MAKE_ENTRY)
     }
 
+    /// As `layer`, for the writes in the overlay at `path`. Beside the directory `NAME` it makes the
+    /// symlink `NAME.path`, whose text is that path, so that a watcher can find what was written.
+    pub(super) fn upper_layer(&mut self, path: &Path) -> Result<OwnedFd> {
+        let layer = self.layer()?;
+        fs::symlinkat(path, &layer, format!("../{}.path", self.entries)).step(MAKE_ENTRY)?;
+        Ok(layer)
+    }
+
     /// The tmpfs, and a name that is not yet used in it.
     fn next_entry(&mut self) -> Result<(&OwnedFd, String)> {
         // Before Linux 6.15 only an attached mount can be copied. On top of / it is in nobody's
@@ -119,8 +127,11 @@ impl StandIns {
         Ok((store, self.entries.to_string()))
     }
 
-    pub(super) fn detach(self) -> Result<()> {
-        let unmount = |_| mount::unmount("/", UnmountFlags::DETACH).step("unmount the stand-ins");
-        self.mount.map_or(Ok(()), unmount)
+    /// Gives the tmpfs, if one was needed. No path leads to it any more.
+    pub(super) fn detach(self) -> Result<Option<OwnedFd>> {
+        if self.mount.is_some() {
+            mount::unmount("/", UnmountFlags::DETACH).step("unmount the stand-ins")?;
+        }
+        Ok(self.mount)
     }
 }

@@ -14,7 +14,7 @@ use crate::boundary::{self, Mode};
 use crate::error::{Result, Step, error};
 use crate::extras::check;
 use crate::launch::helper;
-use crate::launch::{self, Audience, Purpose};
+use crate::launch::{self, Audience, Prepared, Purpose};
 use crate::plan::Plan;
 use crate::policy::{Policy, PolicyFile};
 use crate::status::Status;
@@ -58,10 +58,11 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
     let (text, is_yes) = match action {
         Action::Run(command) => {
             let (policy, plan) = resolve(flags)?;
+            let prepare = |plan| launch::prepare(plan, &command[0], Some(PERSON), Some(&policy));
             if explain && plan.is_contained() {
-                return explained(&policy, plan, command, status);
+                return explained(&policy, || prepare(plan), command, status);
             }
-            return launch::run(launch::prepare(plan, Some(PERSON))?, command, status, say);
+            return launch::run(prepare(plan)?, command, status, say);
         }
         Action::DryRun => (inspect::plan(&resolve(flags)?.1, json), true),
         Action::Query(path) => inspect::query(&resolve(flags)?.1, &path, json),
@@ -86,15 +87,24 @@ fn status_file(number: i32) -> Result<File> {
 }
 
 #[cfg(target_os = "linux")]
-fn explained(policy: &Policy, plan: Plan, command: &[OsString], status: &mut Status) -> Result<u8> {
-    let prepared = launch::prepare(plan, Some(PERSON))?;
-    let (report, ending) = crate::extras::explain::run(policy, prepared, command, status)?;
+fn explained(
+    policy: &Policy,
+    prepare: impl FnOnce() -> Result<Prepared>,
+    command: &[OsString],
+    status: &mut Status,
+) -> Result<u8> {
+    let (report, ending) = crate::extras::explain::run(policy, prepare()?, command, status)?;
     report.iter().for_each(|message| say(message));
     Ok(ending.pass_to_caller())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn explained(_: &Policy, _: Plan, _: &[OsString], _: &mut Status) -> Result<u8> {
+fn explained(
+    _: &Policy,
+    _: impl FnOnce() -> Result<Prepared>,
+    _: &[OsString],
+    _: &mut Status,
+) -> Result<u8> {
     Err(error!(Unenforceable, "--explain needs Linux; drop it, and ask about a path with --query"))
 }
 

@@ -154,6 +154,7 @@ mod unix {
         }
         let command: Vec<OsString> = request.command.into_iter().map(|word| word.0).collect();
         let audience = request.reads_warnings.then_some(launch::Audience::SILENT);
-        launch::run(launch::prepare(request.plan, audience)?, &command, status, |_| ())
+        let prepared = launch::prepare(request.plan, &command[0], audience, None)?;
+        launch::run(prepared, &command, status, |_| ())
     }
 }

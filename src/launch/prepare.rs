@@ -1,13 +1,15 @@
 //! The steps of a launch that write on the host: making the plan's paths, and taking the snapshot.
 
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::path::PathBuf;
 
-use super::Prepared;
+use super::{Prepared, resolve_as};
 use crate::boundary::{self, Rule, Spec};
 use crate::error::{Result, error};
-use crate::extras::snapshot::{self, Progress};
+use crate::extras::snapshot::{self, Progress, Subject};
 use crate::plan::{Plan, Snapshots, Unenforced};
-use crate::text::Word;
+use crate::policy::Policy;
+use crate::text::quote;
 
 /// How a launch tells a person what it finds after its plan was resolved.
 #[derive(Clone, Copy)]
@@ -21,13 +23,44 @@ impl Audience {
     pub(crate) const SILENT: Self = Self { warn: |_| (), progress: |_| () };
 }
 
-/// Takes the steps that write on the host. With no `audience`, whatever would draw a warning stops
-/// the launch, since the caller would go on believing that the plan holds and the work is saved.
-pub(crate) fn prepare(mut plan: Plan, audience: Option<Audience>) -> Result<Prepared> {
+/// Takes the steps that write on the host before `program` starts. The caller must have one thread.
+///
+/// With no `audience`, whatever would draw a warning stops the launch, since the caller would go on
+/// believing that the plan holds and the work is saved. A snapshot can take minutes, so the plan's
+/// `policy`, where it is at hand, is resolved again afterwards.
+pub(crate) fn prepare(
+    plan: Plan,
+    program: &OsStr,
+    audience: Option<Audience>,
+    policy: Option<&Policy>,
+) -> Result<Prepared> {
     let already_printed = plan.warnings.len();
+    let can_warn = audience.is_some();
+    let Audience { warn, progress } = audience.unwrap_or(Audience::SILENT);
+    let mut plan = create_paths(plan, can_warn)?;
+    let mut run = None;
+    if let (Some(spec), Some(snapshots)) = (plan.spec(), &plan.extras.snapshot) {
+        let layers = spec.layers();
+        let subject = subject(&plan, spec, snapshots);
+        let (launched, warnings) = snapshot::launch(subject, program, progress)?;
+        if !can_warn && let Some(warning) = warnings.first() {
+            return Err(error!(Path, "{warning}; to go on all the same, use Command::start"));
+        }
+        plan.warnings.extend(warnings);
+        let launched = run.insert(launched);
+        if let Some(policy) = policy {
+            plan = replace(plan, create_paths(resolve_as(policy, layers)?, can_warn)?)?;
+            launched.set_rules(plan.spec().map_or(Vec::new(), |spec| rules(&plan, spec)));
+        }
+    }
+    plan.warnings[already_printed..].iter().for_each(|warning| warn(warning));
+    Ok(Prepared { plan, snapshot: run.as_ref().map(snapshot::Run::path), run, warn })
+}
+
+fn create_paths(mut plan: Plan, can_warn: bool) -> Result<Plan> {
     for creation in std::mem::take(&mut plan.creations) {
         let Some(failure) = boundary::create(&creation)? else { continue };
-        if audience.is_none() {
+        if !can_warn {
             return Err(failure);
         }
         let lost;
@@ -40,39 +73,35 @@ pub(crate) fn prepare(mut plan: Plan, audience: Option<Audience>) -> Result<Prep
             plan.unenforced.push(Unenforced { path, access, origin, reason: failure.to_string() });
         }
     }
-    let is_unheard = audience.is_none();
-    let Audience { warn, progress } = audience.unwrap_or(Audience::SILENT);
-    let mut snapshot = None;
-    if let (Some(spec), Some(Snapshots { store, git_directories })) =
-        (plan.spec(), &plan.extras.snapshot)
-    {
-        let mut warnings = Vec::new();
-        for tree in git_directories.iter().map(Word::as_path).chain([plan.root()]) {
-            let taken = take_snapshot(spec, &plan.named, store, tree, progress)?;
-            warnings.extend(taken.warnings);
-            snapshot = Some(taken.path);
-        }
-        if let Some(warning) = warnings.first().filter(|_| is_unheard) {
-            return Err(error!(Path, "{warning}; to go on all the same, use Command::start"));
-        }
-        plan.warnings.extend(warnings);
-    }
-    plan.warnings[already_printed..].iter().for_each(|warning| warn(warning));
-    Ok(Prepared { plan, snapshot, warn })
+    Ok(plan)
 }
 
-fn take_snapshot(
-    spec: &Spec,
-    named: &[PathBuf],
-    store: &Path,
-    tree: &Path,
-    mut progress: fn(Progress),
-) -> Result<snapshot::Taken> {
-    let own = (tree, spec.access_at(tree).is_grant());
-    let beneath = spec.rules_within(tree).iter().filter(|rule| rule.path != tree);
-    let beneath = beneath.map(|rule| (rule.path(), rule.access.is_grant()));
+/// The fresh plan, with the warnings of both. It must be about the trees that were saved.
+fn replace(stale: Plan, mut fresh: Plan) -> Result<Plan> {
+    if (&fresh.root, &fresh.extras.snapshot) != (&stale.root, &stale.extras.snapshot) {
+        return Err(error!(
+            Path,
+            "{}, its git directory or the store was replaced during the snapshot; try again",
+            quote(&stale.root)
+        ));
+    }
+    fresh.warnings.retain(|warning| !stale.warnings.contains(warning));
+    fresh.warnings.splice(..0, stale.warnings);
+    Ok(fresh)
+}
+
+fn subject(plan: &Plan, spec: &Spec, snapshots: &Snapshots) -> Subject {
+    Subject {
+        store: snapshots.store.clone(),
+        root: plan.root.clone(),
+        git_directories: snapshots.git_directories.iter().map(|it| it.as_path().into()).collect(),
+        rules: rules(plan, spec),
+    }
+}
+
+/// The paths where access changes, with true where the command can change the host's files.
+fn rules(plan: &Plan, spec: &Spec) -> Vec<(PathBuf, bool)> {
     // A grant that changes no access is not among the rules, but shows that a cache holds work.
-    let named = named.iter().map(|path| (path.as_path(), spec.access_at(path).is_grant()));
-    let rules: Vec<(&Path, bool)> = [own].into_iter().chain(beneath).chain(named).collect();
-    snapshot::take(store, tree, &rules, &mut progress)
+    let paths = spec.rules.iter().map(|rule| &rule.path).chain(&plan.named).chain([&plan.root]);
+    paths.map(|path| (path.clone(), spec.access_at(path).is_grant())).collect()
 }

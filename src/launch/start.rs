@@ -16,6 +16,8 @@ use crate::text::quote;
 pub(crate) struct Prepared {
     pub(crate) plan: Plan,
     pub(super) snapshot: Option<PathBuf>,
+    /// The launch in the store, for a watcher to take checkpoints with.
+    pub(crate) run: Option<crate::extras::snapshot::Run>,
     /// Shows a warning to the person, if there is one to tell.
     pub(super) warn: fn(&str),
 }
@@ -23,7 +25,7 @@ pub(crate) struct Prepared {
 /// Confines this process, which must have one thread, and replaces it with the command. `observe`
 /// is called once the boundary stands, and before any filter could forbid what it does.
 pub(crate) fn start(
-    Prepared { plan, snapshot, warn }: Prepared,
+    Prepared { plan, snapshot, warn, .. }: Prepared,
     command: &[OsString],
     status: &Status,
     observe: impl FnOnce() -> Result<()>,

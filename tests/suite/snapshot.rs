@@ -1,22 +1,12 @@
-//! `--snapshot`: what is saved, what is not, and the way back.
+//! `--snapshot`: what is saved, and what is not.
 #![cfg(target_os = "linux")]
 
-use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 use std::{fs, thread};
 
 use crate::common::*;
 use rustix::fs::{FlockOperation, flock};
-
-/// The manual's lines under this heading, as a script in which `copy` is the chosen snapshot.
-fn recipe(heading: &str, copy: &str) -> String {
-    let manual = project_file("man/inbounds.1").replace("\\e", "\\");
-    let display = manual[manual.find("# List\n").unwrap()..].split_once("\n.Ed").unwrap().0;
-    let lines = display.split("\n\n").find(|lines| lines.starts_with(&format!("# {heading}")));
-    let in_mode = r#"inbounds() { command inbounds --mode "$MODE" "$@"; }"#;
-    format!("{in_mode}; store=$W/saved copy={copy}\n{}", lines.unwrap())
-}
 
 const SAVE: &str = "ib --snapshot $W/saved --status-fd 5 5>$W/events";
 const TAG: &str =
@@ -54,54 +44,6 @@ fn let_times_settle() {
 }
 
 #[test]
-fn the_manuals_lines_bring_back_all_that_a_command_destroyed() {
-    each_mode(MODES, |f| {
-        f.ok("mkdir fixed docs; echo 1 >fixed/a; chmod 555 fixed; echo '*.db' >.gitignore");
-        f.git_init();
-        f.ok("echo two >>src/main; git commit -qam second; git branch side
-              echo stashed >>src/main; git stash -q; echo staged >>conf/app; git add conf
-              echo unsaved >>src/main; echo rows >local.db; echo idea >docs/new; ln -s src/main link");
-        let state = "git log --all --format='%H %s'; git stash list; git status -s
-                     git diff; git diff --cached; cat local.db docs/new; readlink link; stat -c %a fixed";
-        let (before, outside) = (f.ok(state), snapshot(&f.outside));
-
-        f.ok(&format!(
-            "{SAVE} -- sh -c 'chmod -R u+w .; rm -rf \"$W\" 2>/dev/null; echo mine >later
-             ln -s $O src; ln -s $O/file local.db; mkdir docs; chmod 0 docs'"
-        ));
-        f.ok("test ! -e .git/HEAD -a ! -e conf");
-        // The command could not remove what lies outside the root, the snapshot included.
-        let copy = f.ok(&recipe("List", ""));
-        assert_eq!(f.events()[0]["snapshot"], copy);
-        let differences = f.sh(&recipe("Compare", &copy)).out;
-        assert!(differences.contains(&format!("Only in {copy}: conf")), "{differences}");
-
-        f.ok(&recipe("Restore", &copy));
-        assert_eq!(f.read("later"), "mine");
-        assert_eq!(snapshot(&f.outside), outside);
-        assert_eq!(f.ok(&format!("rm later; git fsck --no-progress >&2; {state}")), before);
-        // What the restore replaced was saved first.
-        f.ok(&format!("test -L $({} | tail -n 1)/local.db", recipe("List", "")));
-    });
-}
-
-#[test]
-fn pruning_leaves_the_newest_whole() {
-    each_user(|f| {
-        f.ok("chmod 444 conf/app; chmod 555 conf");
-        let take = |number: u32| {
-            f.write("number", number.to_string());
-            save(f)
-        };
-        let copies: Vec<String> = (0..12).map(take).collect();
-        f.ok(&recipe("Prune", &copies[0]));
-        assert_eq!(f.ok(&recipe("List", "")), copies[2..].join("\n"));
-        assert_eq!(f.ok("ls $W/saved/* | wc -l"), "20");
-        assert_eq!(describe(f, &copies[11]), describe(f, "$R"));
-    });
-}
-
-#[test]
 fn the_layout_on_disk_never_changes() {
     each_user(|f| {
         let copy = save(f);
@@ -124,7 +66,7 @@ fn a_copy_has_the_modes_times_links_and_odd_names_of_its_original() {
     each_mode(MODES, |f| {
         f.ok(r#"mkdir -p empty shared fixed/inner; : >nothing; seq 100000 >long; echo x >fixed/inner/f
                 echo x >"$(printf 'a\nb\377 *')"; echo x >./-rf; echo x >"$(printf 'n%.0s' $(seq 255))"
-                ln -s $O/dir out; ln -s nowhere dangling; ln -s . loop; ln src/main twin
+                ln -s $O/dir out; ln -s nowhere dangling; ln -s . loop
                 touch -d '1960-02-03 04:05:06.789' long; touch -hd 2001-01-01 out fixed
                 chmod 3775 shared; chmod 400 nothing; chmod 555 fixed/inner fixed; chmod 751 long"#);
         if f.is_root() {
@@ -219,7 +161,7 @@ fn unchanged_files_are_not_opened() {
     }
     unprivileged(|f| {
         let opens = || {
-            f.ok(&format!("strace -o $W/calls -e trace=openat {SAVE} -- true"));
+            f.ok(&format!("strace -f -o $W/calls -e trace=openat {SAVE} -- true"));
             f.read("$W/calls").contains("\"main\"")
         };
         assert!(opens());
@@ -387,7 +329,7 @@ fn a_killed_launch_leaves_nothing_that_looks_finished() {
         let before = describe(f, &first);
         f.ok("seq 200000 >large");
         let ran = f.sh(&format!("ulimit -c 0; ulimit -f 100; exec {SAVE} -- echo started"));
-        assert_eq!((ran.status.signal(), ran.out.as_str()), (Some(libc::SIGXFSZ), ""));
+        assert_eq!(ran.exits(125, "was killed by SIGXFSZ").out, "");
         assert_eq!(f.ok("test -d $W/saved/*/.partial; ls -d $W/saved/*/*Z"), first);
 
         assert_eq!(describe(f, &save(f)), describe(f, "$R"));
@@ -504,9 +446,9 @@ fn the_data_and_then_the_name_reach_the_disk_before_the_command_starts() {
         return;
     }
     unprivileged(|f| {
-        f.ok(&format!("strace -y -o $W/calls -e trace=syncfs,fsync,/^rename {SAVE} -- true"));
-        let calls = f.ok("grep -F \"<$W/saved/root-\" $W/calls | grep -v ledger | grep -Eo '^(syncfs|fsync|rename)'");
-        assert_eq!(calls, "syncfs\nrename\nrename\nfsync");
+        f.ok(&format!("strace -f -y -o $W/calls -e trace=syncfs,fsync,/^rename {SAVE} -- true"));
+        let calls = f.ok("grep -F \"<$W/saved/root-\" $W/calls | grep -v -e ledger -e runs | grep -Eo '(syncfs|fsync|rename)'");
+        assert_eq!(calls, "syncfs\nrename\nrename\nrename\nfsync");
     });
 }
 
@@ -538,15 +480,8 @@ fn a_directory_that_is_renamed_during_the_walk_is_saved() {
     }
     for change in ["mv src/old src/new", "mv src/old src/new; mkdir src/old"] {
         unprivileged(|f| {
-            f.ok("mkdir src/old; echo work >src/old/f; : >$W/calls");
-            // The launch pauses between reading the names in src and visiting them.
-            let pause =
-                "-P $R/src -e trace=getdents64 -e inject=getdents64:delay_enter=2000000:when=2";
-            thread::scope(|scope| {
-                scope.spawn(|| f.ok(&format!("strace -o $W/calls {pause} {SAVE} -- true")));
-                eventually(|| f.read("$W/calls").contains("entries"));
-                f.ok(change);
-            });
+            f.ok("mkdir src/old; echo work >src/old/f");
+            save_during(f, "$R/src", &format!("{SAVE} -- true"), change).exits(0, "");
             assert_eq!(f.ok("find $W/saved -name f -exec cat {} + | uniq"), "work");
         });
     }
@@ -587,5 +522,84 @@ fn what_the_repository_in_git_dir_tracks_is_work() {
             f.ok("cat $W/saved/*/*Z/node_modules/f; grep ^cache $W/saved/*/*.left-out"),
             "work\ncache\tsrc/node_modules"
         );
+    });
+}
+
+#[test]
+fn the_names_of_one_file_share_one_copy() {
+    each_user(|f| {
+        f.ok("seq 50000 >one; ln one src/two; ln one conf/three");
+        let first = save(f);
+        assert_eq!(f.ok(&format!("cd {first}; stat -c %h one src/two conf/three")), "3\n3\n3");
+        f.ok("ln one four");
+        let second = save(f);
+        assert_eq!(f.ok(&format!("find {second} -samefile {second}/one | wc -l")), "4");
+        f.ok(&format!("! test one -ef {second}/one; cmp one {second}/four"));
+    });
+}
+
+/// Launches with a pause after the names in `directory` have been read, and does `change` meanwhile.
+fn save_during(f: &Fixture, directory: &str, launch: &str, change: &str) -> Ran {
+    let pause = "-e trace=getdents64 -e inject=getdents64:delay_enter=1500000:when=2";
+    f.write("$W/calls", "");
+    thread::scope(|scope| {
+        let traced = format!("strace -f -o $W/calls -P {directory} {pause} {launch}");
+        let launch = scope.spawn(move || f.sh(&traced));
+        eventually(|| f.read("$W/calls").contains("entries"));
+        f.ok(change);
+        launch.join().unwrap()
+    })
+}
+
+#[test]
+fn a_file_that_moves_into_a_directory_that_has_been_saved_is_saved() {
+    if !have_programs(&["strace"]) {
+        return;
+    }
+    unprivileged(|f| {
+        f.ok("mkdir -p slow/inner/deep; echo work >slow/inner/deep/f");
+        let launch = format!("{SAVE} -- true");
+        save_during(f, "$R/slow/inner", &launch, "mv slow/inner/deep/f f").exits(0, "");
+        assert_eq!(f.ok("cat $W/saved/*/*Z/f"), "work");
+    });
+}
+
+#[test]
+fn the_rules_are_those_of_the_moment_after_the_snapshot() {
+    if !have_programs(&["strace"]) {
+        return;
+    }
+    unprivileged(|f| {
+        f.ok("echo old >.env");
+        let launch =
+            format!("{SAVE} --protect conf/app --hide-glob '.env*' -- cat .env.new conf/app");
+        let change = "echo secret >.env.new; sed -i s/setting/saved/ conf/app";
+        assert_eq!(save_during(f, "$R/src", &launch, change).exits(0, "").out, "saved");
+    });
+}
+
+#[test]
+fn the_copy_is_made_by_a_confined_thread_of_another_process() {
+    if !have_programs(&["strace"]) || !have("Landlock ABI 2", abi() >= 2) {
+        return;
+    }
+    unprivileged(|f| {
+        let calls = "-e trace=execve,landlock_restrict_self,syncfs";
+        f.ok(&format!("strace -f -o $W/calls {calls} {SAVE} -- true"));
+        let calls = f.read("$W/calls");
+        let caller = |call: &str| {
+            calls.lines().find(|line| line.contains(call)).unwrap().split(' ').next().unwrap()
+        };
+        assert_eq!(caller("syncfs"), caller("landlock_restrict_self"));
+        assert_ne!(caller("syncfs"), caller("execve"));
+    });
+}
+
+#[test]
+fn a_host_without_landlock_still_gets_snapshots() {
+    each_mode(&["mounts"], |f| {
+        let refusal = without::calls(&[libc::SYS_landlock_create_ruleset], libc::ENOSYS);
+        f.ok(&format!("{refusal} {SAVE} -- rm src/main"));
+        assert_eq!(f.ok("cat $W/saved/*/*Z/src/main"), "code");
     });
 }

@@ -9,41 +9,60 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, SeekFrom, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 
-use super::directory::Facts;
+use super::directory::{self, Facts};
 use super::progress::Meter;
 use crate::host::file::{self, LastLink};
 
 const CHUNK: usize = 1 << 17;
 
+/// On macOS, `SEEK_DATA` from inside data skips to the next region of data.
+const CAN_FIND_HOLES: bool = cfg!(target_os = "linux");
+
 /// Opens a regular file. If something else has taken its place, that fails with `ELOOP`.
-pub(super) fn open(directory: BorrowedFd<'_>, name: &CStr) -> io::Result<(File, Facts)> {
+pub(crate) fn open(directory: BorrowedFd<'_>, name: &CStr) -> io::Result<(File, Facts)> {
     let (file, stat) =
         file::open_examined(directory, name, LastLink::Refuse)?.ok_or(Errno::LOOP)?;
     Ok((file, Facts::new(&stat)))
 }
 
-pub(super) fn create(directory: BorrowedFd<'_>, name: &CStr) -> io::Result<File> {
+/// As `open`, but a file of the caller's own is made readable for the moment.
+pub(crate) fn open_own(
+    directory: BorrowedFd<'_>,
+    name: &CStr,
+    facts: &Facts,
+) -> io::Result<(File, Facts)> {
+    if !directory::widen_mode(directory, name, facts, 0o400) {
+        return open(directory, name);
+    }
+    let opened = open(directory, name);
+    directory::set_mode(directory, name, facts.mode)?;
+    let (file, _) = opened?;
+    Facts::of(&file).map(|facts| (file, facts))
+}
+
+pub(crate) fn create(directory: BorrowedFd<'_>, name: &CStr) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     Ok(fs::openat(directory, name, flags, Mode::RUSR | Mode::WUSR)?.into())
 }
 
-pub(super) struct Copier {
+pub(crate) struct Copier {
     /// Only root can give a copy the owner of its original.
     keeps_owners: bool,
+    /// Empty until a file is read.
     buffer: Vec<u8>,
 }
 
 impl Copier {
-    pub(super) fn new() -> Self {
-        Self { keeps_owners: rustix::process::geteuid().is_root(), buffer: vec![0; 2 * CHUNK] }
+    pub(crate) fn new() -> Self {
+        Self { keeps_owners: rustix::process::geteuid().is_root(), buffer: Vec::new() }
     }
 
     /// Copies the first `facts.size` bytes, so a file that keeps growing cannot hold up the launch.
-    pub(super) fn copy(
+    pub(crate) fn copy(
         &mut self,
         (source, facts): (&File, &Facts),
         (directory, name): (BorrowedFd<'_>, &CStr),
-        meter: &mut Meter<'_>,
+        meter: &Meter<'_>,
     ) -> io::Result<File> {
         // A clone takes the original's flags, and some of those would forbid changing its mode.
         #[cfg(target_os = "macos")]
@@ -57,7 +76,8 @@ impl Copier {
         if fs::ioctl_ficlone(&copy, source).is_ok() {
             return Ok(copy);
         }
-        let (mut offset, mut hole): (u64, u64) = (0, 0);
+        self.buffer.resize(2 * CHUNK, 0);
+        let (mut offset, mut hole) = (0, if CAN_FIND_HOLES { 0 } else { facts.size });
         while offset < facts.size {
             if offset == hole {
                 let Some(data) = next_data(source, offset, facts.size) else { break };
@@ -70,7 +90,7 @@ impl Copier {
                 break;
             }
             copy.write_all_at(&self.buffer[..length], offset)?;
-            meter.count_bytes(length);
+            meter.count_bytes(length)?;
             offset += length as u64;
         }
         if offset < facts.size {
@@ -80,42 +100,37 @@ impl Copier {
     }
 
     /// Whether two files of one size hold the same bytes. False if either cannot be read.
-    pub(super) fn are_equal(
-        &mut self,
-        files: [&File; 2],
-        size: u64,
-        meter: &mut Meter<'_>,
-    ) -> bool {
+    pub(crate) fn are_equal(&mut self, files: [&File; 2], size: u64, meter: &Meter<'_>) -> bool {
+        self.buffer.resize(2 * CHUNK, 0);
         let (first, second) = self.buffer.split_at_mut(CHUNK);
         let mut offset: u64 = 0;
         while let Some(data) = files.iter().filter_map(|file| next_data(file, offset, size)).min() {
             let length = (size - data).min(CHUNK as u64) as usize;
             let (first, second) = (&mut first[..length], &mut second[..length]);
             let read = files[0].read_exact_at(first, data);
-            if read.and_then(|()| files[1].read_exact_at(second, data)).is_err() || first != second
-            {
+            let read = read.and_then(|()| files[1].read_exact_at(second, data));
+            if read.and_then(|()| meter.count_bytes(length)).is_err() || first != second {
                 return false;
             }
-            meter.count_bytes(length);
             offset = data + length as u64;
         }
         true
     }
 
     /// Whether `copy` has the type, mode and owner that a new copy of `original` would get.
-    pub(super) fn has_attributes(&self, copy: &Facts, original: &Facts) -> bool {
+    pub(crate) fn has_attributes(&self, copy: &Facts, original: &Facts) -> bool {
         copy.kind == original.kind
             && (copy.kind == FileType::Symlink || copy.mode == self.mode_for(original))
             && (copy.owner == original.owner || !self.keeps_owners)
     }
 
-    pub(super) fn set_attributes(&self, copy: impl AsFd, original: &Facts) -> io::Result<()> {
+    pub(crate) fn set_attributes(&self, copy: impl AsFd, original: &Facts) -> io::Result<()> {
         fs::fchmod(&copy, Mode::from_raw_mode(self.mode_for(original) as _))?;
         fs::futimens(&copy, &times(original))?;
         self.set_owner(original, |user, group| fs::fchown(&copy, user, group))
     }
 
-    pub(super) fn copy_symlink(
+    pub(crate) fn copy_symlink(
         &self,
         (target, original): (&CStr, &Facts),
         (directory, name): (BorrowedFd<'_>, &CStr),
@@ -126,7 +141,7 @@ impl Copier {
         self.set_owner(original, |user, group| fs::chownat(directory, name, user, group, flags))
     }
 
-    fn set_owner(
+    pub(crate) fn set_owner(
         &self,
         original: &Facts,
         change: impl FnOnce(Option<Uid>, Option<Gid>) -> rustix::io::Result<()>,
@@ -144,7 +159,7 @@ impl Copier {
 
     /// A file loses its set-id bits. What we could read only through the group's or others' rights
     /// must stay readable once it is ours.
-    fn mode_for(&self, original: &Facts) -> u32 {
+    pub(crate) fn mode_for(&self, original: &Facts) -> u32 {
         let is_directory = original.kind == FileType::Directory;
         let (kept, readable) = if is_directory { (0o7777, 0o500) } else { (0o777, 0o400) };
         original.mode & kept | if self.keeps_owners { 0 } else { readable }
@@ -153,8 +168,10 @@ impl Copier {
 
 /// The first offset in `from..size` that is not in a hole.
 fn next_data(file: &File, from: u64, size: u64) -> Option<u64> {
-    let found = (from < size).then(|| fs::seek(file, SeekFrom::Data(from)))?;
-    match found {
+    if from >= size || !CAN_FIND_HOLES {
+        return (from < size).then_some(from);
+    }
+    match fs::seek(file, SeekFrom::Data(from)) {
         Err(Errno::NXIO) => None,
         // A file system that cannot tell has no holes.
         found => Some(found.unwrap_or(from).max(from)).filter(|&data| data < size),

@@ -20,22 +20,27 @@ const LONGEST_TICK_SECONDS: i64 = 2;
 type Record = [u64; 3];
 
 /// A hash of an entry's path within the tree.
-#[derive(Clone, Copy, Default)]
-pub(super) struct PathHash(u64);
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct PathHash(pub(crate) u64);
 
 impl PathHash {
-    pub(super) fn join(self, name: &[u8]) -> Self {
+    pub(crate) fn join(self, name: &[u8]) -> Self {
         Self(mix(self.0, hash(name)))
+    }
+
+    /// A hash of the path together with a mode.
+    pub(crate) fn with_mode(self, mode: u32) -> u64 {
+        mix(self.0, mode.into())
     }
 }
 
 /// A hash of an entry's facts. It omits the device's number, which can differ after a reboot, and
 /// the change time, which each new link to a copy moves.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Digest(u64);
+pub(crate) struct Digest(u64);
 
 impl Digest {
-    pub(super) fn of(facts: &Facts) -> Self {
+    pub(crate) fn of(facts: &Facts) -> Self {
         let (seconds, nanoseconds) = (facts.modified.tv_sec as u64, facts.modified.tv_nsec as u64);
         let owner = u64::from(facts.owner.0) << 32 | u64::from(facts.owner.1);
         let words = [facts.inode, facts.size, seconds, nanoseconds, facts.mode.into(), owner];
@@ -45,44 +50,44 @@ impl Digest {
 
 /// What a whole pass saw. Equal summaries show that nothing was removed from the tree.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct TreeDigest {
-    pub(super) saved: u64,
-    /// The sum of the hashes of the lines that list what was left out.
-    pub(super) left_out: u64,
+pub(crate) struct TreeDigest {
+    pub(crate) saved: u64,
+    /// The sum of the hashes of the lines that list what was left out, and of the noted modes.
+    pub(crate) left_out: u64,
 }
 
-pub(super) struct Ledger {
-    pub(super) summary: TreeDigest,
+pub(crate) struct Ledger {
+    pub(crate) summary: TreeDigest,
     records: Vec<Record>,
     /// When the pass began, in seconds since 1970.
     began: i64,
 }
 
 impl Ledger {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let began = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         Self { summary: TreeDigest::default(), records: Vec::new(), began: began as i64 }
     }
 
     /// Notes that a file equals its copy. `original` must be from before its content was read.
-    pub(super) fn add_file(&mut self, path_hash: PathHash, original: &Facts, copy: Digest) {
+    pub(crate) fn add_file(&mut self, path_hash: PathHash, original: &Facts, copy: Digest) {
         if original.changed.tv_sec < self.began - LONGEST_TICK_SECONDS {
             let [facts, changed] = key(path_hash, original);
             self.records.push([facts, changed, copy.0]);
         }
     }
 
-    pub(super) fn add_directory(&mut self, path_hash: PathHash, copy: &Facts) {
+    pub(crate) fn add_directory(&mut self, path_hash: PathHash, copy: &Facts) {
         self.records.push([path_hash.0, 0, Digest::of(copy).0]);
     }
 
     /// What the copy was like, if the original has not changed since they were equal.
-    pub(super) fn copy_of(&self, path_hash: PathHash, original: &Facts) -> Option<Digest> {
+    pub(crate) fn copy_of(&self, path_hash: PathHash, original: &Facts) -> Option<Digest> {
         self.find(key(path_hash, original))
     }
 
     /// Whether nothing has been added to, removed from or replaced in a directory of the snapshot.
-    pub(super) fn is_intact(&self, path_hash: PathHash, copy: &Facts) -> bool {
+    pub(crate) fn is_intact(&self, path_hash: PathHash, copy: &Facts) -> bool {
         self.find([path_hash.0, 0]) == Some(Digest::of(copy))
     }
 
@@ -93,7 +98,7 @@ impl Ledger {
     }
 
     /// Fails unless the file is in this format and describes the named snapshot.
-    pub(super) fn load(file: File, snapshot: &str) -> io::Result<Self> {
+    pub(crate) fn load(file: File, snapshot: &str) -> io::Result<Self> {
         let (mut input, wanted) = (BufReader::with_capacity(1 << 16, file), heading(snapshot));
         let mut found = vec![0; wanted.len()];
         input.read_exact(&mut found)?;
@@ -109,7 +114,7 @@ impl Ledger {
         Ok(Self { summary: TreeDigest { saved, left_out }, records, ..Self::new() })
     }
 
-    pub(super) fn save(mut self, file: File, snapshot: &str) -> io::Result<()> {
+    pub(crate) fn save(mut self, file: File, snapshot: &str) -> io::Result<()> {
         self.records.sort_unstable();
         let mut output = BufWriter::with_capacity(1 << 16, file);
         output.write_all(heading(snapshot).as_bytes())?;

@@ -1,44 +1,108 @@
-//! Copies of a tree, taken before a command starts, so that what it destroys can be had back.
+//! Copies of a tree, taken before and while a command runs, so that what it destroys can be had back.
 //!
-//! This runs unconfined on a tree that an untrusted command wrote and another may still be
-//! changing. So it reaches each entry through its directory's descriptor, follows no symlink there,
-//! and writes only in the tree's own series. It starts no thread and leaves no descriptor open.
+//! An untrusted command wrote the tree, and another may still be changing it. So each entry is
+//! reached through its directory's descriptor, and no symlink is followed. Where Landlock can
+//! serve, it confines the work to the store.
 //!
-//! | Module | PassInput |
+//! | Module | Job |
 //! |---|---|
-//! | `store` | A series on disk: its names, its lock, and the step that finishes a snapshot |
+//! | `run` | What a launch and a watcher ask of the store |
+//! | `take` | Saving a root together with its git directories |
+//! | `child`, `confine`, `crew` | The process and the threads that do the work |
+//! | `id`, `store`, `record` | A series on disk: its names, its lock, and what it records |
+//! | `retention` | Which snapshots are thinned, and which of a git directory's are still needed |
 //! | `pass` | One walk over the tree, which compares it with the last snapshot or copies it |
+//! | `listing` | The order of one directory's entries, which keeps a repository whole |
 //! | `selection` | What is left out on purpose: what the command cannot change, and caches |
 //! | `omissions` | The list of what was left out, and the warnings about it |
 //! | `ledger` | Which files are known to equal their copies, so that they need not be read |
 //! | `content`, `directory` | The system calls for files and for directories |
 
 #[cfg(unix)]
-mod content;
+mod child;
 #[cfg(unix)]
-mod directory;
+pub(super) mod confine;
 #[cfg(unix)]
-mod ledger;
+pub(super) mod content;
 #[cfg(unix)]
-mod omissions;
+pub(super) mod crew;
+#[cfg(unix)]
+pub(super) mod directory;
+#[cfg(unix)]
+pub(super) mod id;
+#[cfg(unix)]
+pub(super) mod ledger;
+#[cfg(unix)]
+mod listing;
+#[cfg(unix)]
+pub(super) mod omissions;
 #[cfg(unix)]
 mod pass;
-mod progress;
+pub(super) mod progress;
 #[cfg(unix)]
-mod selection;
+pub(super) mod record;
 #[cfg(unix)]
-mod store;
+pub(super) mod retention;
+#[cfg(unix)]
+mod run;
+#[cfg(unix)]
+pub(super) mod selection;
+#[cfg(unix)]
+pub(super) mod store;
+#[cfg(target_os = "linux")]
+mod sys;
+#[cfg(unix)]
+pub(super) mod take;
 
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::progress::Progress;
-use crate::error::Result;
+#[cfg(unix)]
+pub(crate) use self::run::launch;
 
-/// A finished snapshot.
-pub(crate) struct Taken {
-    /// The copy of the tree. It is an earlier snapshot if nothing has changed since that one.
-    pub(crate) path: PathBuf,
-    pub(crate) warnings: Vec<String>,
+/// What one ID stands for, and where it is kept. All paths are resolved.
+#[derive(Clone)]
+pub(crate) struct Subject {
+    /// It must exist.
+    pub(crate) store: PathBuf,
+    pub(crate) root: PathBuf,
+    /// The root's git directories that lie outside it. Each has a series of its own.
+    pub(crate) git_directories: Vec<PathBuf>,
+    /// The rules at or beneath those trees, with true where the command can change the host's files.
+    pub(crate) rules: Vec<(PathBuf, bool)>,
+}
+
+/// One launch, as the store knows it.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub(crate) store: PathBuf,
+    pub(crate) root: PathBuf,
+    /// The ID of the snapshot that the command starts from.
+    pub(crate) id: String,
+    /// When it started, which names it among the series' runs.
+    started: u64,
+    subject: Subject,
+}
+
+impl Run {
+    /// The copy of the root that the command starts from.
+    pub(crate) fn path(&self) -> PathBuf {
+        series(&self.store, &self.root).join(&self.id)
+    }
+
+    /// Makes later checkpoints follow these rules.
+    pub(crate) fn set_rules(&mut self, rules: Vec<(PathBuf, bool)>) {
+        self.subject.rules = rules;
+    }
+}
+
+#[cfg(not(unix))]
+pub(crate) fn launch(
+    _: Subject,
+    _: &std::ffi::OsStr,
+    _: fn(Progress),
+) -> crate::error::Result<(Run, Vec<String>)> {
+    Err(crate::error::error!(Unenforceable, "snapshots need Linux or macOS; drop --snapshot"))
 }
 
 /// The directory in `store` that holds the snapshots of `tree`, a resolved path.
@@ -58,51 +122,6 @@ pub(crate) fn series(store: &Path, tree: &Path) -> PathBuf {
     };
     let name: String = name.iter().take(LONGEST_NAME).enumerate().map(plain).collect();
     store.join(format!("{name}-{:016x}", hash(tree.as_os_str().as_encoded_bytes())))
-}
-
-/// Saves `tree`, a resolved path, in its series in `store`, which must exist.
-///
-/// `rules` are those at or beneath `tree`, with true where the command can change the host's files.
-/// `progress` is called about once a second, and not at all in the first.
-#[cfg(unix)]
-pub(crate) fn take(
-    store: &Path,
-    tree: &Path,
-    rules: &[(&Path, bool)],
-    progress: &mut dyn FnMut(Progress),
-) -> Result<Taken> {
-    let mut meter = progress::Meter::new(progress);
-    let rules = selection::Rules::new(tree, rules);
-    let series = store::Series::lock(store, series(store, tree), &mut meter)?;
-    let previous = series.latest()?;
-    let job = pass::PassInput { tree, rules: &rules, series: &series, previous: previous.as_ref() };
-
-    if let Some(previous) = &previous
-        && let Some(outcome) = job.compare(&mut meter)
-    {
-        if outcome.has_learnt {
-            series.save_ledger(&previous.name, outcome.ledger);
-        }
-        return Ok(Taken { path: series.path.join(&previous.name), warnings: outcome.warnings });
-    }
-    let name = store::next_name(previous.as_ref());
-    let made = job.copy(&name, &mut meter).and_then(|made| series.finish(&name).map(|()| made));
-    let outcome = made.inspect_err(|_| {
-        // If this fails too, the next launch tries again and reports why.
-        let _ = series.discard_partial();
-    })?;
-    series.save_ledger(&name, outcome.ledger);
-    Ok(Taken { path: series.path.join(name), warnings: outcome.warnings })
-}
-
-#[cfg(not(unix))]
-pub(crate) fn take(
-    _: &Path,
-    _: &Path,
-    _: &[(&Path, bool)],
-    _: &mut dyn FnMut(Progress),
-) -> Result<Taken> {
-    Err(crate::error::error!(Unenforceable, "snapshots need Linux or macOS; drop --snapshot"))
 }
 
 /// 64-bit FNV-1a. The standard library's hash may change from one release to the next.

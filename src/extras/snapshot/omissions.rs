@@ -1,17 +1,16 @@
 //! The list of what a snapshot lacks, and the warnings about what the user would not expect there.
 
-use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::collections::{BTreeMap, HashSet};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::hash;
 use super::selection::is_usual_cache_name;
-use crate::text::{printable, quote};
+use crate::text::{from_bytes, printable, quote};
 
 /// Why an entry is not in a snapshot.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reason {
+pub(crate) enum Reason {
     /// The plan keeps the command from changing it.
     Unchangeable,
     Cache,
@@ -25,6 +24,15 @@ pub(super) enum Reason {
 }
 
 impl Reason {
+    const ALL: [Self; 6] = [
+        Self::Unchangeable,
+        Self::Cache,
+        Self::Special,
+        Self::Unreadable,
+        Self::Vanished,
+        Self::Changing,
+    ];
+
     /// The word in the list, which users' scripts may rely on.
     fn word(self) -> &'static str {
         match self {
@@ -38,72 +46,60 @@ impl Reason {
     }
 }
 
-/// The entries that share a reason, and so a warning.
-struct ReasonGroup {
-    reason: Reason,
-    first: String,
-    others: u64,
-}
-
-pub(super) struct Omissions {
-    /// The new snapshot's list. A pass that only compares has none.
-    list: Option<BufWriter<File>>,
-    /// The sum of the lines' hashes.
-    pub(super) digest: u64,
-    /// The user's list of the omissions that need no warning, in the same form.
-    accepted: PathBuf,
-    /// Hashes of the lines of that list, once they are needed.
-    accepted_lines: Option<HashSet<u64>>,
-    groups: Vec<ReasonGroup>,
-}
+/// The paths that a snapshot lacks, relative to its tree.
+#[derive(Default)]
+pub(crate) struct Omissions(pub(crate) BTreeMap<PathBuf, Reason>);
 
 impl Omissions {
-    pub(super) fn new(list: Option<File>, accepted: PathBuf) -> Self {
-        let list = list.map(BufWriter::new);
-        Self { list, digest: 0, accepted, accepted_lines: None, groups: Vec::new() }
-    }
-
-    pub(super) fn add(&mut self, reason: Reason, tree: &Path, path: &Path) -> io::Result<()> {
-        let relative =
-            if path == tree { Path::new(".") } else { path.strip_prefix(tree).unwrap_or(path) };
-        let line = format!("{}\t{}", reason.word(), quote(relative));
-        self.digest = self.digest.wrapping_add(hash(line.as_bytes()));
-        let is_unexpected = match reason {
-            Reason::Unreadable | Reason::Changing => true,
-            // A confined command can tag any directory. Any one warning can be lost, so it is
-            // repeated until the user answers, unless the name alone says that this is a cache.
-            Reason::Cache => {
-                !is_usual_cache_name(path.file_name().unwrap_or_default().as_encoded_bytes())
-                    && !self.is_accepted(&line)
-            }
-            Reason::Unchangeable | Reason::Special | Reason::Vanished => false,
+    /// Reads what `list` wrote. A reason from a later version counts as `Special`.
+    pub(super) fn parse(list: &[u8]) -> io::Result<Self> {
+        let entry = |line: &str| {
+            let (word, path) = line.split_once('\t')?;
+            let reason = Reason::ALL.into_iter().find(|reason| reason.word() == word);
+            let path = if path == "." { PathBuf::new() } else { unquote(path)? };
+            Some((path, reason.unwrap_or(Reason::Special)))
         };
-        if is_unexpected {
-            match self.groups.iter_mut().find(|group| group.reason == reason) {
-                Some(group) => group.others += 1,
-                None => {
-                    let first = printable(&quote(path).to_string());
-                    self.groups.push(ReasonGroup { reason, first, others: 0 });
-                }
-            }
-        }
-        self.list.as_mut().map_or(Ok(()), |list| writeln!(list, "{line}"))
+        let entries = str::from_utf8(list).ok().and_then(|list| list.lines().map(entry).collect());
+        entries.map(Self).ok_or_else(|| io::Error::other("it is damaged"))
     }
 
-    /// Completes the list, which will be at `path`, and returns the warnings.
-    pub(super) fn finish(self, path: &Path) -> io::Result<Vec<String>> {
-        self.list.map_or(Ok(()), |mut list| list.flush())?;
-        let warning = |ReasonGroup { reason, first, others }: ReasonGroup| {
-            let what = match others {
+    pub(super) fn list(&self) -> String {
+        self.0.iter().map(|(path, &reason)| line(path, reason) + "\n").collect()
+    }
+
+    /// The sum of the lines' hashes.
+    pub(super) fn digest(&self) -> u64 {
+        let hashes = self.0.iter().map(|(path, &reason)| hash(line(path, reason).as_bytes()));
+        hashes.fold(0, u64::wrapping_add)
+    }
+
+    /// One warning for each reason that the user may not expect. `list` is where this list is kept,
+    /// and `accepted` is the user's list of the caches that need no warning.
+    pub(super) fn warnings(&self, tree: &Path, list: &Path, accepted: &Path) -> Vec<String> {
+        let accepted_lines = std::fs::read(accepted).unwrap_or_default();
+        let accepted_lines: HashSet<&[u8]> = accepted_lines.split(|&byte| byte == b'\n').collect();
+        // A confined command can tag any directory. Any one warning can be lost, so it is repeated
+        // until the user answers, unless the name alone says that this is a cache.
+        let is_expected = |path: &Path, reason: Reason| {
+            reason == Reason::Cache
+                && (is_usual_cache_name(path.file_name().unwrap_or_default().as_encoded_bytes())
+                    || accepted_lines.contains(line(path, reason).as_bytes()))
+        };
+        let warning = |wanted: Reason| {
+            let mut found = (self.0.iter())
+                .filter(|&(path, &reason)| reason == wanted && !is_expected(path, reason));
+            let first: PathBuf = tree.iter().chain(found.next()?.0).collect();
+            let first = printable(&quote(&first).to_string());
+            let what = match found.count() {
                 0 => first,
-                _ => format!("{first} (and {others} more, see {})", quote(path)),
+                others => format!("{first} (and {others} more, see {})", quote(list)),
             };
-            match reason {
+            Some(match wanted {
                 Reason::Cache => format!(
                     "snapshots leave out {what}, which has a CACHEDIR.TAG; if it holds work, \
                      remove that file, and if not, run: cat {} >>{}",
-                    quote(path),
-                    quote(&self.accepted)
+                    quote(list),
+                    quote(accepted)
                 ),
                 Reason::Changing => format!(
                     "the snapshot may lack a whole copy of {what}, which changed while it was \
@@ -113,17 +109,56 @@ impl Omissions {
                     "the snapshot lacks {what}, which you cannot read; \
                      make it readable, or --protect it"
                 ),
-            }
+            })
         };
-        Ok(self.groups.into_iter().map(warning).collect())
+        [Reason::Unreadable, Reason::Changing, Reason::Cache]
+            .into_iter()
+            .filter_map(warning)
+            .collect()
     }
+}
 
-    fn is_accepted(&mut self, line: &str) -> bool {
-        let lines = self.accepted_lines.get_or_insert_with(|| {
-            let file = File::open(&self.accepted).ok();
-            let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
-            lines.map_while(Result::ok).map(|line| hash(&line)).collect()
-        });
-        lines.contains(&hash(line.as_bytes()))
+fn line(path: &Path, reason: Reason) -> String {
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    format!("{}\t{}", reason.word(), quote(path))
+}
+
+/// The reverse of `text::quote`.
+fn unquote(word: &str) -> Option<PathBuf> {
+    let mut bytes = Vec::new();
+    if let Some(escaped) = word.strip_prefix("$'") {
+        let mut pieces = escaped.strip_suffix('\'')?.split('\\');
+        bytes.extend(pieces.next()?.bytes());
+        for piece in pieces {
+            let (octal, rest) = piece.split_at_checked(3)?;
+            bytes.push(u8::from_str_radix(octal, 8).ok()?);
+            bytes.extend(rest.bytes());
+        }
+    } else {
+        let (mut input, mut is_quoted) = (word.bytes(), false);
+        while let Some(byte) = input.next() {
+            match byte {
+                b'\'' => is_quoted = !is_quoted,
+                b'\\' if !is_quoted => bytes.push(input.next()?),
+                _ => bytes.push(byte),
+            }
+        }
+    }
+    Some(from_bytes(&bytes).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_read_back_as_it_was_written() {
+        let names: [&[u8]; 8] =
+            [b"", b"a/b", b"a b", b"it's", b"\\'\\\\", b"$'x'", b"a\n\t'\\123\xff", "é".as_bytes()];
+        let entries = names.iter().zip(Reason::ALL.into_iter().cycle());
+        let written =
+            Omissions(entries.map(|(name, why)| (from_bytes(name).into(), why)).collect());
+        assert!(Omissions::parse(written.list().as_bytes()).unwrap().0 == written.0);
+        assert!(Omissions::parse(b"cache\t$'\\9'\n").is_err());
     }
 }

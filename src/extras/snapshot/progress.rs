@@ -1,63 +1,87 @@
-//! Telling the caller how a long snapshot is going.
+//! Telling the caller how long work is going, and letting the caller stop it.
 
 use std::fmt::{self, Display};
+use std::io;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// What a snapshot that is taking long has done so far. It displays as a message for the user.
+/// What long work has done so far. It displays as a message for the user.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Progress {
-    /// Another launch is saving the same tree.
+    /// Another process is using the same series.
     Waiting,
-    /// The counts cover the comparison with the last snapshot as well as the copy.
-    Working { entries: u64, bytes: u64 },
+    /// The counts cover every walk over the tree, so one file can count twice.
+    Working { activity: &'static str, entries: u64, bytes: u64 },
 }
 
 impl Display for Progress {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Waiting => out.write_str("waiting for another launch to finish its snapshot"),
-            Self::Working { entries, bytes } => {
-                write!(out, "taking a snapshot: {entries} files seen, {} MiB read", bytes >> 20)
+            Self::Working { activity, entries, bytes } => {
+                write!(out, "{activity}: {entries} files seen, {} MiB read", bytes >> 20)
             }
         }
     }
 }
 
-/// Counts the work, and keeps the reports an interval apart.
-pub(super) struct Meter<'a> {
-    report: &'a mut dyn FnMut(Progress),
-    due: Instant,
-    entries: u64,
-    bytes: u64,
+/// Counts the work of several threads, and keeps the reports an interval apart. Each count fails
+/// once the work has been stopped.
+pub(crate) struct Meter<'a> {
+    activity: &'static str,
+    report: fn(Progress),
+    stop: Option<&'a AtomicBool>,
+    due: Mutex<Instant>,
+    entries: AtomicU64,
+    bytes: AtomicU64,
 }
 
 impl<'a> Meter<'a> {
-    pub(super) fn new(report: &'a mut dyn FnMut(Progress)) -> Self {
-        Self { report, due: Instant::now() + INTERVAL, entries: 0, bytes: 0 }
+    pub(crate) fn new(activity: &'static str, report: fn(Progress)) -> Self {
+        let (due, entries, bytes) = (Mutex::new(Instant::now() + INTERVAL), 0.into(), 0.into());
+        Self { activity, report, stop: None, due, entries, bytes }
     }
 
-    pub(super) fn count_entry(&mut self) {
-        self.entries += 1;
+    /// A meter that reports nothing, for work that ends when `stop` is set.
+    pub(crate) fn until(stop: &'a AtomicBool) -> Self {
+        Self { stop: Some(stop), ..Self::new("", |_| ()) }
+    }
+
+    pub(crate) fn count_entry(&self) -> io::Result<()> {
         // Reading the clock is a system call on some hosts.
-        if self.entries.is_multiple_of(64) {
-            self.count_bytes(0);
+        if self.entries.fetch_add(1, Relaxed).is_multiple_of(64) {
+            return self.count_bytes(0);
         }
+        self.check()
     }
 
-    pub(super) fn count_bytes(&mut self, bytes: usize) {
-        self.bytes += bytes as u64;
-        self.report_if_due(Progress::Working { entries: self.entries, bytes: self.bytes });
+    pub(crate) fn count_bytes(&self, bytes: usize) -> io::Result<()> {
+        let bytes = self.bytes.fetch_add(bytes as u64, Relaxed);
+        let entries = self.entries.load(Relaxed);
+        self.report_if_due(Progress::Working { activity: self.activity, entries, bytes });
+        self.check()
     }
 
     /// True if it was reported.
-    pub(super) fn report_if_due(&mut self, progress: Progress) -> bool {
-        let is_due = Instant::now() >= self.due;
+    pub(crate) fn report_if_due(&self, progress: Progress) -> bool {
+        let Ok(mut due) = self.due.try_lock() else { return false };
+        let is_due = Instant::now() >= *due;
         if is_due {
             (self.report)(progress);
-            self.due = Instant::now() + INTERVAL;
+            *due = Instant::now() + INTERVAL;
         }
         is_due
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stop.is_some_and(|stop| stop.load(Relaxed))
+    }
+
+    pub(crate) fn check(&self) -> io::Result<()> {
+        if self.is_stopped() { Err(io::Error::other("it was interrupted")) } else { Ok(()) }
     }
 }

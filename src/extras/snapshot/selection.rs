@@ -16,7 +16,7 @@ use crate::host::git::{index, layout};
 
 /// The plan's rules at and beneath one directory.
 #[derive(Default)]
-pub(super) struct Rules {
+pub(crate) struct Rules {
     /// What the rule for this very path says, if there is one.
     is_changeable: Option<bool>,
     leads_to_changeable: bool,
@@ -24,9 +24,9 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    pub(super) fn new(tree: &Path, rules: &[(&Path, bool)]) -> Self {
+    pub(crate) fn new(tree: &Path, rules: &[(PathBuf, bool)]) -> Self {
         let mut top = Self::default();
-        for &(path, is_changeable) in rules {
+        for &(ref path, is_changeable) in rules {
             let Ok(relative) = path.strip_prefix(tree) else { continue };
             let mut node = &mut top;
             for name in relative {
@@ -41,17 +41,17 @@ impl Rules {
 
 /// What an entry inherits from the directories above it.
 #[derive(Clone, Copy)]
-pub(super) struct Inheritance<'a> {
+pub(crate) struct Inheritance<'a> {
     rules: Option<&'a Rules>,
     is_changeable: bool,
     /// Nothing in a git directory is a cache: a branch can be named `node_modules/fix`.
-    in_git_directory: bool,
+    pub(crate) in_git_directory: bool,
     /// The length of the path of the nearest directory that has a `.git`.
     work_tree: Option<usize>,
 }
 
 impl<'a> Inheritance<'a> {
-    pub(super) fn of_tree(tree: &Path, rules: &'a Rules) -> Self {
+    pub(crate) fn of_tree(tree: &Path, rules: &'a Rules) -> Self {
         let has_git = |above: &&Path| above.join(".git").symlink_metadata().is_ok();
         Self {
             rules: Some(rules),
@@ -62,7 +62,7 @@ impl<'a> Inheritance<'a> {
     }
 
     /// An entry's scope. None if the command can change neither it nor anything beneath it.
-    pub(super) fn of_entry(self, name: &[u8]) -> Option<Self> {
+    pub(crate) fn of_entry(self, name: &[u8]) -> Option<Self> {
         let rules = self.rules.and_then(|rules| rules.beneath.get(name));
         let is_changeable = rules.and_then(|it| it.is_changeable).unwrap_or(self.is_changeable);
         let in_git_directory = self.in_git_directory || name == b".git";
@@ -75,8 +75,8 @@ impl<'a> Inheritance<'a> {
     }
 
     /// The scope of a directory, now that its names are known.
-    pub(super) fn with_names(mut self, path: &[u8], names: &Names) -> Self {
-        self.in_git_directory |= ["HEAD", "objects", "refs"].iter().all(|it| names.contains(it));
+    pub(crate) fn with_names(mut self, path: &[u8], names: &Names) -> Self {
+        self.in_git_directory |= is_repository(names);
         if names.contains(".git") {
             self.work_tree = Some(path.len());
         }
@@ -84,8 +84,13 @@ impl<'a> Inheritance<'a> {
     }
 }
 
+/// Whether a directory with these names is a git directory that has objects and refs of its own.
+pub(crate) fn is_repository(names: &Names) -> bool {
+    ["HEAD", "objects", "refs"].iter().all(|name| names.contains(name))
+}
+
 /// Tells caches from work. Wherever it is in doubt, the directory is work.
-pub(super) struct Caches<'a> {
+pub(crate) struct Caches<'a> {
     tree: &'a Path,
     /// What `read_git_dir` answered, once it has been needed.
     has_read_git_dir: Option<bool>,
@@ -99,11 +104,11 @@ impl<'a> Caches<'a> {
     /// This many hashes take about 10 MiB.
     const MOST_TRACKED_DIRECTORIES: usize = 900_000;
 
-    pub(super) fn new(tree: &'a Path) -> Self {
+    pub(crate) fn new(tree: &'a Path) -> Self {
         Self { tree, has_read_git_dir: None, indexes: HashMap::new(), tracked: HashSet::new() }
     }
 
-    pub(super) fn is_cache(
+    pub(crate) fn is_cache(
         &mut self,
         path: &[u8],
         (directory, names): (BorrowedFd<'_>, &Names),
@@ -111,11 +116,11 @@ impl<'a> Caches<'a> {
     ) -> bool {
         let is_marked = path.ends_with(b"/node_modules")
             || (names.contains("CACHEDIR.TAG") && has_valid_tag(directory));
-        let is_repository = scope.in_git_directory || scope.work_tree == Some(path.len());
+        let is_in_repository = scope.in_git_directory || scope.work_tree == Some(path.len());
         let holds_a_grant = scope.rules.is_some_and(|rules| rules.leads_to_changeable);
         is_marked
             && scope.is_changeable
-            && !is_repository
+            && !is_in_repository
             && !holds_a_grant
             && !self.may_be_tracked(scope.work_tree.map(|length| &path[..length]), path)
     }
@@ -188,7 +193,7 @@ fn has_valid_tag(directory: BorrowedFd<'_>) -> bool {
 }
 
 /// Whether build tools commonly give a cache this name, so that nobody keeps work under it.
-pub(super) fn is_usual_cache_name(name: &[u8]) -> bool {
+pub(crate) fn is_usual_cache_name(name: &[u8]) -> bool {
     const NAMES: [&str; 8] =
         ["node_modules", "target", "venv", ".venv", ".tox", ".nox", ".gradle", ".pixi"];
     NAMES.iter().any(|usual| usual.as_bytes() == name)
@@ -197,12 +202,12 @@ pub(super) fn is_usual_cache_name(name: &[u8]) -> bool {
 
 /// Whether a directory is a mount of `/proc` or `/sys`, as in a chroot that a checkout holds.
 #[cfg(target_os = "linux")]
-pub(super) fn is_kernel_interface(directory: BorrowedFd<'_>) -> bool {
+pub(crate) fn is_kernel_interface(directory: BorrowedFd<'_>) -> bool {
     let types = [libc::PROC_SUPER_MAGIC, libc::SYSFS_MAGIC];
     rustix::fs::fstatfs(directory).is_ok_and(|found| types.contains(&(found.f_type as _)))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn is_kernel_interface(_: BorrowedFd<'_>) -> bool {
+pub(crate) fn is_kernel_interface(_: BorrowedFd<'_>) -> bool {
     false
 }

@@ -22,4 +22,6 @@ exec /usr/bin/mktemp -p "$TMPDIR" "$@"
 SCRIPT
 chmod +x "$cache/bin/mktemp"
 
-PATH=$cache/bin:$PATH exec inbounds --write "$temporary" --write "$cache" "$@"
+# To read a keychain, Apple's programs take a lock in the shared directory mds.
+PATH=$cache/bin:$PATH exec inbounds --write "$temporary" --write "$cache" \
+  --write-new "${shared_cache}mds" "$@"

@@ -78,10 +78,55 @@ fn ordinary_work_goes_on() {
         f.git_init();
         f.ok("ib -- sh -ec 'echo x >$TMPDIR/x; echo x >/dev/null; echo y >src/main; git commit -qam second'");
         assert_eq!(f.ok("git status --porcelain; ls -A .git/inbounds-tmp | grep -cx x"), "1");
-        assert_eq!(f.ok("ib -- sh -c 'echo x >/dev/stdout' >$O/log; cat $O/log"), "x");
         assert!(
             f.ok("ib -- script -q /dev/null sh -c 'echo terminal >/dev/tty'").contains("terminal")
         );
+    });
+}
+
+#[test]
+fn dev_stdout_works_when_it_leads_to_a_file_outside() {
+    each_user(|f| {
+        let script = "echo x >/dev/stdout; op unlink $O/log >&2";
+        assert_eq!(f.ok(&format!("ib -- sh -c '{script}' 2>&1 >$O/log; cat $O/log")), "EPERM\nx");
+    });
+}
+
+#[test]
+fn a_here_document_works_in_the_root_and_elsewhere_with_the_manuals_grant() {
+    each_user(|f| {
+        f.write("$W/script", "cat <<END\nhere\nEND\n");
+        assert_eq!(f.ok("ib -- /bin/sh $W/script"), "here");
+        assert_eq!(f.ok("cd $O; HOME=/var/empty ib --write /var/tmp -- /bin/sh $W/script"), "here");
+    });
+}
+
+#[test]
+fn a_rule_spelt_through_the_data_volume_holds_or_is_refused() {
+    each_user(|f| {
+        for rule in ["--protect", "--hide"] {
+            let ran = f.sh(&format!("ib {rule} /System/Volumes/Data$R/conf -- op append conf/app"));
+            assert!(ran.status.code() == Some(125) || is_refusal(&ran.out), "{ran:?}");
+            assert_eq!(f.read("conf/app"), "setting");
+        }
+        assert_eq!(f.ok("op append /System/Volumes/Data$R/conf/app"), "ok");
+    });
+}
+
+#[test]
+fn a_keychain_can_be_read_with_the_manuals_grant_or_claudes_preset() {
+    each_user(|f| {
+        let keychain = "$O/test.keychain-db";
+        f.ok(&format!("security create-keychain -p test {keychain}"));
+        f.ok(&format!("security add-generic-password -a test -s test -w token {keychain}"));
+        for launcher in [
+            "ib --write-new $(getconf DARWIN_USER_CACHE_DIR)mds",
+            "TMPDIR=$(getconf DARWIN_USER_TEMP_DIR) ib --preset claude",
+        ] {
+            let find = format!("security find-generic-password -s test -w {keychain}");
+            assert_eq!(f.ok(&format!("{launcher} -- {find}")), "token");
+        }
+        f.ok(&format!("security delete-keychain {keychain}"));
     });
 }
 
@@ -211,7 +256,7 @@ fn a_token_is_saved_in_a_keychain_only_if_that_is_granted() {
             )),
             "started"
         );
-        assert_eq!(f.ok(&format!("ib --write ~/Library/Keychains -- {save}; {find}")), "token");
+        assert_eq!(f.ok(&format!("ib --write ~/Library/Keychains --write-new $(getconf DARWIN_USER_CACHE_DIR)mds -- {save}; {find}")), "token");
         f.ok(&format!("security delete-keychain {keychain}"));
     });
 }

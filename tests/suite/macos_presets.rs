@@ -43,6 +43,19 @@ fn claude_reaches_neither_the_login_keychain_nor_its_daemon() {
     });
 }
 
+/// macOS sets `TMPDIR` to the directory `T` beside the user's cache directory, `C`.
+#[test]
+fn agents_may_take_the_lock_that_reading_a_keychain_needs() {
+    each_user(|f| {
+        f.ok("mkdir -p $O/T $O/C/mds");
+        for preset in ["claude", "copilot"] {
+            let launcher = format!("TMPDIR=$O/T/ {}", launcher(f, preset));
+            assert_eq!(f.ok(&format!("{launcher} -- op create $O/C/mds/mds.lock 2>&1")), "ok");
+            f.refuses(&launcher, "$O", &format!("op create $O/C/{preset}"));
+        }
+    });
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn linux_gets_none_of_the_additions() {

@@ -3,7 +3,11 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
-use std::os::fd::AsRawFd;
+use std::fs::File;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -54,7 +58,8 @@ pub(crate) fn execute(
         number = file.as_raw_fd();
     }
     let mut words: Vec<OsString> = vec![SANDBOX_EXEC.into()];
-    words.extend(Profile::new(spec).arguments());
+    let outputs: Vec<_> = [1, 2].into_iter().filter_map(file_written_by).collect();
+    words.extend(Profile::with_outputs(spec, &outputs).arguments());
     words.push(own_binary().step("find our own binary")?.into());
     words
         .extend([SENTINEL.to_owned(), number.to_string(), event().to_string()].map(OsString::from));
@@ -64,6 +69,20 @@ pub(crate) fn execute(
     carried.iter().for_each(|(name, _)| sys::set_variable(name, None));
     words.extend(loader::pack(&carried, command));
     Exec::new(&words)?.run().map_err(|error| error.with_kind(ErrorKind::Unavailable))
+}
+
+/// The regular file that one of our descriptors is open to write. A look-up that fails gives
+/// nothing, which only allows the command less.
+fn file_written_by(number: RawFd) -> Option<PathBuf> {
+    // On macOS, opening /dev/fd/N duplicates the descriptor, and fails unless that can write.
+    let file = File::options().write(true).open(format!("/dev/fd/{number}")).ok()?;
+    let data = file.metadata().ok()?;
+    // A file that has been removed keeps its last path, where another file may be by now.
+    if !data.is_file() || data.nlink() == 0 {
+        return None;
+    }
+    let path = rustix::fs::getpath(&file).ok()?;
+    Some(OsString::from_vec(path.into_bytes()).into())
 }
 
 /// The second stage. It comes back only with the reason why the command did not start.

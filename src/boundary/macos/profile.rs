@@ -18,6 +18,12 @@ pub(super) struct Profile {
 
 impl Profile {
     pub(super) fn new(spec: &Spec) -> Self {
+        Self::with_outputs(spec, &[])
+    }
+
+    /// `outputs` are the files that standard output and standard error write to. Seatbelt is
+    /// reported to check `/dev/stdout` under that file's path, so the file has to be writable.
+    pub(super) fn with_outputs(spec: &Spec, outputs: &[PathBuf]) -> Self {
         let mut profile = Self::default();
         profile.line("(version 1)\n(allow default)\n(deny file-write*)");
         // A launchd job would run outside the sandbox.
@@ -36,6 +42,11 @@ impl Profile {
         }
         for device in &spec.devices {
             let place = profile.tree(&device.path, device.object.kind);
+            profile.line(&format!("(allow file-write-data {place})"));
+        }
+        // These come before the rules, so a protected or hidden file stays as it is.
+        for output in outputs {
+            let place = profile.tree(output, Kind::File);
             profile.line(&format!("(allow file-write-data {place})"));
         }
         profile.line(r#"(allow file-write* (regex #"^/dev/ttys[0-9]+$"))"#);
@@ -61,7 +72,9 @@ impl Profile {
                 pinned.extend(parents)
             }
             // Renaming a grant would let a symlink take its place.
-            pinned.extend(rule.access.is_grant().then_some(rule.path.as_path()));
+            if rule.access.is_grant() {
+                pinned.insert(&rule.path);
+            }
         }
         for (paths, rule) in
             [(passable, "allow file-read-metadata"), (pinned, "deny file-write-unlink")]

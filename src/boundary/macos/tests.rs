@@ -1,4 +1,5 @@
-//! The profile and the decision to launch, on any Unix. What Seatbelt itself does is in `tests/macos.rs`.
+//! The profile and the decision to launch, on any Unix. What Seatbelt itself does is in
+//! `tests/suite/macos.rs`.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::profile::Profile;
 use super::proof::prove;
-use super::{loader, vet};
+use super::{data_volume, loader, vet};
 use crate::boundary::canary::{Site, visit};
 use crate::boundary::{Enforcer, Layers, Platform, Spec};
 use crate::plan::Plan;
@@ -167,6 +168,37 @@ fn the_root_and_the_parents_of_protected_paths_are_pinned() {
         rules(&profile, "file-write-unlink").iter().map(|r| (r.0, r.1, r.2.to_owned())).collect();
     assert_eq!(pinned, ["", ".git", "a", "a/b"].map(|path| (false, false, root.join(path))).into());
     assert!(!allows(&profile, "file-write*", &root.join(".git/hooks/pre-commit"), false));
+}
+
+#[test]
+fn the_file_behind_standard_output_takes_data_and_nothing_else() {
+    let (site, root) = checkout();
+    let log = site.granted.join("out/log");
+    let profile = Profile::with_outputs(&plan(&Policy::new(&root)), std::slice::from_ref(&log));
+    assert!(allows(&profile, "file-write-data", &log, false));
+    assert!(!allows(&profile, "file-write*", &log, false));
+    assert!(!allows(&profile, "file-write-data", &log.with_extension("old"), false));
+    // The last matching rule wins, so a protection has to come later.
+    assert!(profile.text.rfind("file-write-data") < profile.text.find("file-write* (subpath"));
+}
+
+#[test]
+fn a_rule_with_the_data_volumes_name_for_a_firmlinked_directory_is_refused() {
+    let site = Site::new(|_| true).unwrap();
+    let (top, volume) = (&site.granted, site.granted.join("System/Volumes/Data"));
+    fs::create_dir(top.join("Users")).unwrap();
+    std::os::unix::fs::symlink(volume.join("home"), top.join("home")).unwrap();
+
+    let error = data_volume::check(top, &volume.join("Users/me/.ssh")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unenforceable);
+    let remedy = format!("write {} instead", top.join("Users/me/.ssh").display());
+    assert!(error.to_string().ends_with(&remedy), "{error}");
+    assert!(data_volume::check(top, &volume).unwrap_err().to_string().contains("/Users"));
+
+    // These have no other name: `home` is only a symlink at the top, and `work` is not there.
+    for path in [top.join("Users/me"), volume.join("home/me"), volume.join("work")] {
+        data_volume::check(top, &path).unwrap();
+    }
 }
 
 #[test]

@@ -15,22 +15,44 @@ if ! command -v inbounds >/dev/null; then
   fi
 fi
 
+# The names of these variables have a prefix, so that they replace none that the job exports.
+inbounds_binary=$(realpath -s "$(command -v inbounds)")
+inbounds_root=$INPUT_ROOT inbounds_mode=$INPUT_MODE
 # Without this directory, mode landlock would keep temporary files in the workspace, where a
 # socket's path can be too long. The runner empties RUNNER_TEMP after each job.
-temporary=$(mktemp -d -p "${RUNNER_TEMP:-/tmp}")
-options=(--root "$INPUT_ROOT" --mode "$INPUT_MODE" --preset github-actions --write "$temporary")
+inbounds_temporary=$(mktemp -d -p "${RUNNER_TEMP:-/tmp}")
+inbounds_options=(--preset github-actions --write "$inbounds_temporary")
 while read -r line; do
   if [[ $line =~ ^(--[a-z-]+)\ +(.*) ]]; then
-    options+=("${BASH_REMATCH[1]}=${BASH_REMATCH[2]}")
+    inbounds_options+=("${BASH_REMATCH[1]}=${BASH_REMATCH[2]}")
   elif [[ $line ]]; then
-    options+=("$line")
+    inbounds_options+=("$line")
   fi
 done <<<"$INPUT_OPTIONS"
 
-inbounds=$(realpath -s "$(command -v inbounds)")
-bash=(bash --noprofile --norc -eo pipefail)
+# confine [OPTION...] -- BASH-ARGUMENT...: becomes a confined bash. A --mode among the options
+# replaces the action's mode.
+confine() {
+  while [[ $1 != -- ]]; do
+    case $1 in
+      --mode) inbounds_mode=$2 && shift ;;
+      --mode=*) inbounds_mode=${1#*=} ;;
+      *) inbounds_options+=("$1") ;;
+    esac
+    shift
+  done
+  local inbounds_start=("$inbounds_binary" --root "$inbounds_root" --mode "$inbounds_mode")
+  # Mode landlock has no private /dev/shm, which Python's multiprocessing needs.
+  if [[ $inbounds_mode == auto && -d /dev/shm ]] &&
+    grep -qx 'mode  *landlock' <<<"$("${inbounds_start[@]}" --dry-run 2>/dev/null)"; then
+    inbounds_options+=(--write /dev/shm)
+  fi
+  TMPDIR=$inbounds_temporary exec "${inbounds_start[@]}" "${inbounds_options[@]}" -- \
+    bash --noprofile --norc -eo pipefail "${@:2}"
+}
+
 if [[ $INPUT_RUN ]]; then
-  TMPDIR=$temporary exec "$inbounds" "${options[@]}" -- "${bash[@]}" -c -- "$INPUT_RUN"
+  confine -- -c -- "$INPUT_RUN"
 fi
 
 # For `shell: inbounds-shell [OPTION...] {0}`. The runner expands no variable there, so the inputs
@@ -38,8 +60,8 @@ fi
 bin=$(mktemp -d -p "${RUNNER_TEMP:-/tmp}")
 cat >"$bin/inbounds-shell" <<SCRIPT
 #!/bin/bash
-export TMPDIR=${temporary@Q}
-exec ${inbounds@Q} ${options[*]@Q} "\${@:1:\$#-1}" -- ${bash[*]} -- "\${!#}"
+$(declare -p inbounds_{binary,root,mode,temporary,options}; declare -f confine)
+confine "\${@:1:\$#-1}" -- -- "\${!#}"
 SCRIPT
 chmod +x "$bin/inbounds-shell"
 echo "$bin" >>"$GITHUB_PATH"

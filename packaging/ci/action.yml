@@ -6,7 +6,8 @@
 # Unless inbounds is on PATH, this builds it with the runner's cargo and installs it in /usr/local.
 #
 # Without `run`, it gives the job's later steps a shell with the same root, mode and options, as
-# github.yml shows. Use that for steps that have outputs, which an action cannot pass on.
+# github.yml shows. Use that for steps that have outputs, which an action cannot pass on. A step can
+# add options, and choose another mode: `shell: inbounds-shell --mode mounts {0}`.
 name: inbounds
 description: Run a step that can write only inside the workspace. For Linux runners.
 inputs:
@@ -16,7 +17,9 @@ inputs:
     description: The writable tree, as an absolute path.
     default: ${{ github.workspace }}
   mode:
-    description: full, landlock, mounts or auto. A job in a container needs landlock or auto.
+    description: >-
+      full, landlock, mounts or auto. A job in a container needs landlock or auto. Where auto chooses
+      landlock, /dev/shm is writable too, since Python's multiprocessing needs it.
     default: full
   options:
     description: More options for inbounds, one a line. They need no quotes and get no expansion.

@@ -21,11 +21,14 @@ jobs:
       # Provides inbounds-shell. A `run:` step before this one fails.
       - uses: OWNER/REPOSITORY/packaging/ci@REF
         with:
+          # In a container without user namespaces, this warns and uses mode landlock.
+          mode: auto
           options: --preset cargo
       - id: build
         run: make && echo "version=$(cat VERSION)" >>"$GITHUB_OUTPUT"
-      # A step can add options for itself.
-      - shell: inbounds-shell --isolate network {0}
+      # A step can add options, or choose its own --mode. These need user namespaces, so a container
+      # may refuse them: --isolate network, --hide, --scratch, and --protect inside the workspace.
+      - shell: inbounds-shell --seccomp {0}
         env:
           VERSION: ${{ steps.build.outputs.version }}
         run: make test && echo "Tested $VERSION" >>"$GITHUB_STEP_SUMMARY"

@@ -1,4 +1,5 @@
-# A job for GitLab's unprivileged containers, which allow Landlock but no user namespaces.
+# A job for GitLab's containers. They may or may not allow user namespaces, so `--mode auto` takes
+# the strongest mode that works, and warns if that is not mode full.
 # Set two CI/CD variables: INBOUNDS_URL, the address of the static tarball, and INBOUNDS_SHA256, its
 # checksum from SHA256SUMS.
 test:
@@ -11,4 +12,5 @@ test:
   script:
     # Without this directory, temporary files would go in the checkout.
     - temporary=$(mktemp -d)
-    - TMPDIR=$temporary inbounds --root "$CI_PROJECT_DIR" --mode landlock --write "$temporary" -- make test
+    # Python's multiprocessing needs /dev/shm, which belongs to the job's container.
+    - TMPDIR=$temporary inbounds --root "$CI_PROJECT_DIR" --mode auto --write "$temporary" --write /dev/shm -- make test

@@ -1,6 +1,8 @@
 #!/bin/sh
 # Start a script with these lines, and the rest of it can write only in the script's directory
 # and in a fresh TMPDIR, which is removed soon after the script ends.
+# Inside another inbounds, or on a host without user namespaces, it warns and uses mode landlock.
+# That mode has no private /dev/shm, which Python's multiprocessing needs, so the real one is granted.
 # The second run is marked by an argument: a variable could be inherited, and skip the confinement.
 if [ "${1-}" != --inside-inbounds ]; then
   root=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) || exit
@@ -12,8 +14,12 @@ if [ "${1-}" != --inside-inbounds ]; then
     rm -rf "$temporary"
   ) & ) >/dev/null 2>&1
   export TMPDIR="$temporary"
-  exec inbounds --root "$root" --write "$temporary" -- \
-    /bin/sh -- "$0" --inside-inbounds "$@" || exit
+  set -- --write "$temporary" -- /bin/sh -- "$0" --inside-inbounds "$@"
+  if [ -d /dev/shm ] &&
+    inbounds --root "$root" --mode auto --dry-run 2>/dev/null | grep -qx 'mode  *landlock'; then
+    set -- --write /dev/shm "$@"
+  fi
+  exec inbounds --root "$root" --mode auto "$@" || exit
 fi
 shift
 

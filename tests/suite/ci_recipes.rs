@@ -13,6 +13,10 @@ const CI_MODES: &[&str] = &["full", "landlock"];
 struct Job<'a> {
     f: &'a Fixture,
     steps: Cell<u32>,
+    /// A prefix for each step, which imitates a restricted host.
+    host: String,
+    /// The action's input `mode`.
+    mode: String,
 }
 
 const WORKSPACE: &str = "$HOME/work/project/project";
@@ -26,7 +30,7 @@ impl<'a> Job<'a> {
         ));
         f.write(&format!("{ACTION}/action.sh"), project_file("packaging/ci/action.sh"));
         f.ok(&format!("chmod +x {ACTION}/action.sh; : >$W/added-to-path"));
-        Self { f, steps: Cell::new(0) }
+        Self { f, steps: Cell::new(0), host: String::new(), mode: f.mode.to_owned() }
     }
 
     /// The latest step's file of this kind.
@@ -60,8 +64,9 @@ impl<'a> Job<'a> {
         self.f.write("$W/options", self.f.expand(options));
         self.f.write("$W/run", run);
         self.start_step(&format!(
-            r#"INPUT_ROOT=$GITHUB_WORKSPACE INPUT_MODE=$MODE INPUT_OPTIONS="$(cat $W/options)" \
-               INPUT_RUN="$(cat $W/run)" {ACTION}/action.sh"#
+            r#"INPUT_ROOT=$GITHUB_WORKSPACE INPUT_MODE={} INPUT_OPTIONS="$(cat $W/options)" \
+               INPUT_RUN="$(cat $W/run)" {} {ACTION}/action.sh"#,
+            self.mode, self.host
         ))
     }
 
@@ -70,7 +75,7 @@ impl<'a> Job<'a> {
         let path = format!("{RUNNER_TEMP}/script-{}", self.steps.get());
         self.f.write(&path, script);
         assert!(shell.contains("{0}") && !shell.contains(['$', '"', '\'']), "{shell}");
-        self.start_step(&format!("cd {directory}; {}", shell.replace("{0}", &path)))
+        self.start_step(&format!("cd {directory}; {} {}", self.host, shell.replace("{0}", &path)))
     }
 }
 
@@ -144,9 +149,9 @@ fn a_step_fails_as_it_would_under_the_runners_bash() {
 }
 
 #[test]
-fn the_actions_options_reach_every_step_as_data_and_a_step_can_add_its_own() {
+fn the_actions_options_reach_every_step_as_data() {
     each_user(|f| {
-        let (job, [shell, isolated]) = (Job::new(f), recipe_shells());
+        let (job, [shell, _]) = (Job::new(f), recipe_shells());
         let odd = "$O/it's $(touch ran) `a` \\ \"b\" *";
         std::fs::rename(f.path("$O/dir"), f.path(odd)).unwrap();
         job.action(&format!("--write {odd}\n--protect sub"), "").exits(0, "");
@@ -157,14 +162,109 @@ fn the_actions_options_reach_every_step_as_data_and_a_step_can_add_its_own() {
             f.ok(&format!("ls {WORKSPACE} {WORKSPACE}/sub | grep -cx -e ran -e new || true")),
             "0"
         );
+    });
+}
 
+#[test]
+fn a_step_can_add_options() {
+    each_user(|f| {
+        let (job, [shell, _]) = (Job::new(f), recipe_shells());
+        job.action("", "").exits(0, "");
+        let isolated = "inbounds-shell --isolate network {0}";
         let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let connect = format!("op loopback {}", server.local_addr().unwrap().port());
         assert_eq!(job.run(&shell, ".", &connect).exits(0, "").out, "ok");
-        assert_eq!(job.run(&isolated, ".", &connect).exits(0, "").out, "ECONNREFUSED");
+        assert_eq!(job.run(isolated, ".", &connect).exits(0, "").out, "ECONNREFUSED");
 
         let ran = job.run("inbounds-shell --no-such-option {0}", ".", "echo started");
         assert_eq!(ran.exits(125, "--no-such-option").out, "");
+    });
+}
+
+#[test]
+fn a_step_can_choose_its_mode() {
+    each_user(|f| {
+        let job = Job::new(f);
+        job.action("", "").exits(0, "");
+        // Only Landlock guards a FIFO, and only mounts guard a file's mode.
+        f.ok("mkfifo $O/pipe");
+        for (options, answers) in [
+            ("", "EACCES\nEROFS"),
+            ("--mode mounts", "ok\nEROFS"),
+            ("--seccomp --mode=landlock", "EACCES\nok"),
+        ] {
+            let shell = format!("inbounds-shell {options} {{0}}");
+            let ran = job.run(&shell, ".", "op open $O/pipe; op chmod $O/file");
+            assert_eq!(ran.exits(0, "").out, answers, "{options}");
+        }
+        for shell in ["inbounds-shell --mode {0}", "inbounds-shell --mode none {0}"] {
+            assert_eq!(job.run(shell, ".", "echo started").exits(125, "--mode").out, "");
+        }
+    });
+}
+
+#[test]
+fn the_actions_script_changes_no_variable_of_the_step() {
+    each_user(|f| {
+        let names = ["inbounds", "root", "mode", "options", "temporary"];
+        let host = format!("env {}=mine", names.join("=mine "));
+        let (job, [shell, _]) = (Job { host, ..Job::new(f) }, recipe_shells());
+        let script = format!("printenv {} | uniq", names.join(" "));
+        assert_eq!(job.action("", &script).exits(0, "").out, "mine");
+        job.action("", "").exits(0, "");
+        assert_eq!(job.run(&shell, ".", &script).exits(0, "").out, "mine");
+    });
+}
+
+/// It needs a writable `/dev/shm` for its semaphores.
+const PYTHON_POOL: &str =
+    "python3 -c 'import multiprocessing as m; print(sum(m.Pool(1).map(abs, [-1, -2])))'";
+
+/// A prefix that gives the rest of the line an empty `/dev/shm`, as a container has.
+const OWN_SHARED_MEMORY: &str =
+    r#"unshare -Urm sh -c 'mount -t tmpfs none /dev/shm && exec "$@"' -"#;
+
+fn in_a_container() -> String {
+    format!("{OWN_SHARED_MEMORY} {}", without::namespaces())
+}
+
+#[test]
+fn the_sample_workflow_works_as_written_without_namespaces() {
+    if !have_programs(&["python3"]) {
+        return;
+    }
+    each_user(|f| {
+        let recipe = project_file("packaging/ci/github.yml");
+        let input = |name| recipe.lines().find_map(|line| line.trim().strip_prefix(name)).unwrap();
+        let job = Job { host: in_a_container(), mode: input("mode: ").to_owned(), ..Job::new(f) };
+        job.action(input("options: "), "").exits(0, "");
+        for shell in recipe_shells() {
+            assert_step_was_confined(&job, job.run(&shell, ".", STEP));
+            assert_eq!(job.run(&shell, ".", PYTHON_POOL).exits(0, "using mode landlock").out, "3");
+        }
+        assert_eq!(job.action("", PYTHON_POOL).exits(0, "using mode landlock").out, "3");
+    });
+}
+
+#[test]
+fn the_hosts_shared_memory_is_granted_only_where_auto_chooses_landlock() {
+    each_user(|f| {
+        f.write("wrapper.sh", project_file("packaging/ci/wrapper.sh"));
+        let count = r#"sh -c '"$@" >/dev/null; ls /dev/shm | wc -l' -"#;
+        let write = "op create /dev/shm/new";
+        for (host, mode, files) in [
+            (OWN_SHARED_MEMORY.to_owned(), "auto", "0"),
+            (in_a_container(), "landlock", "0"),
+            (in_a_container(), "auto", "1"),
+        ] {
+            let job = Job { host: format!("{host} {count}"), mode: mode.to_owned(), ..Job::new(f) };
+            let ran = job.action("", &format!("{write}; echo started >&2"));
+            assert_eq!(ran.exits(0, "started").out, files, "{mode}");
+            if mode == "auto" {
+                let wrapped = format!("TMPDIR=$O/dir {} sh wrapper.sh {write}", job.host);
+                assert_eq!(f.ok(&wrapped), files);
+            }
+        }
     });
 }
 
@@ -227,20 +327,60 @@ fn assert_work_was_confined(f: &Fixture, output: &str) -> String {
     temporary.to_owned()
 }
 
+/// Runs the GitLab job's script on `host`, with this script in place of `make`.
+fn gitlab_job(f: &Fixture, host: &str, make: &str) -> Ran {
+    let recipe = project_file("packaging/ci/gitlab.yml");
+    let lines = recipe.split_once("\n  script:\n").unwrap().1.lines();
+    let script: Vec<_> = lines.filter_map(|line| line.strip_prefix("    - ")).collect();
+    f.write("$W/bin/make", make);
+    f.write("$W/job", script.join("\n"));
+    f.sh(&format!("chmod +x $W/bin/make; TMPDIR=$O/dir CI_PROJECT_DIR=$R {host} sh -e $W/job"))
+}
+
 #[test]
-fn the_gitlab_job_is_confined_and_has_a_fresh_temporary_directory() {
-    each_mode(&["landlock"], |f| {
-        let recipe = project_file("packaging/ci/gitlab.yml");
-        let lines = recipe.split_once("\n  script:\n").unwrap().1.lines();
-        let script: Vec<_> = lines.filter_map(|line| line.strip_prefix("    - ")).collect();
-        f.write("$W/bin/make", WORK);
-        f.write("$W/job", script.join("\n"));
-        let output = f.ok(&format!(
-            "chmod +x $W/bin/make; TMPDIR=$O/dir CI_PROJECT_DIR=$R {} sh -e $W/job",
-            without::namespaces()
-        ));
-        assert_work_was_confined(f, &output);
+fn the_gitlab_job_is_confined_in_whichever_mode_its_host_allows() {
+    for (host, warning) in [
+        (in_a_container(), "using mode landlock"),
+        (format!("{OWN_SHARED_MEMORY} {}", without::landlock()), "using mode mounts"),
+        (OWN_SHARED_MEMORY.to_owned(), ""),
+    ] {
+        each_user(|f| {
+            let ran = gitlab_job(f, &host, WORK).exits(0, warning);
+            assert_eq!(ran.err.is_empty(), warning.is_empty(), "{ran:?}");
+            assert_work_was_confined(f, &ran.out);
+        });
+    }
+}
+
+#[test]
+fn pythons_multiprocessing_works_in_the_gitlab_job_and_the_wrapper_without_namespaces() {
+    if !have_programs(&["python3"]) {
+        return;
+    }
+    each_user(|f| {
+        let host = in_a_container();
+        assert_eq!(
+            gitlab_job(f, &host, &format!("#!/bin/sh\n{PYTHON_POOL}")).exits(0, "").out,
+            "3"
+        );
+        f.write("wrapper.sh", project_file("packaging/ci/wrapper.sh"));
+        assert_eq!(f.ok(&format!("TMPDIR=$O/dir {host} sh wrapper.sh {PYTHON_POOL}")), "3");
+        let control = format!("{host} inbounds --root $R --mode auto -- {PYTHON_POOL}");
+        f.sh(&control).exits(1, "PermissionError");
     });
+}
+
+#[test]
+fn the_wrapper_confines_inside_another_inbounds_and_without_namespaces() {
+    // The outer inbounds allows all that the script tries, so the refusals are the wrapper's.
+    for host in ["ib --write $O --".to_owned(), in_a_container()] {
+        each_user(|f| {
+            f.write("wrapper.sh", project_file("packaging/ci/wrapper.sh"));
+            f.write("work", WORK);
+            let ran = f.sh(&format!("TMPDIR=$O/dir {host} sh wrapper.sh sh work"));
+            assert_work_was_confined(f, &ran.exits(0, "using mode landlock").out);
+        });
+    }
 }
 
 #[test]
@@ -272,12 +412,12 @@ fn the_macos_recipe_grants_two_private_directories_and_steers_mktemp() {
         f.ok("chmod +x $W/bin/getconf; mkdir $O/DARWIN_USER_TEMP_DIR $O/DARWIN_USER_CACHE_DIR");
         let script = r#"
             for shared in $O/DARWIN_*; do op create $shared/$DIRHELPER_USER_DIR_SUFFIX/new; op create $shared/new; done
-            op create $xcrun_db; op mkdir $CLANG_MODULE_CACHE_PATH
+            op create $xcrun_db; op mkdir $CLANG_MODULE_CACHE_PATH; op create $O/DARWIN_USER_CACHE_DIR/mds/mds.lock
             for made in $(mktemp; mktemp -d; mktemp -t a.XXX; mktemp -dt b.XXX); do test ${made%/*} = $TMPDIR; done
             dirname $(mktemp c.XXX) $(mktemp -d $R/src/d.XXX)"#;
         assert_eq!(
             f.ok(&format!("sh $W/macos.sh --root $R -- sh -ec '{script}'")),
-            f.expand("ok\nEROFS\nok\nEROFS\nok\nok\n.\n$R/src")
+            f.expand("ok\nEROFS\nok\nEROFS\nok\nok\nok\n.\n$R/src")
         );
         assert_eq!(f.ok("for shared in $O/DARWIN_*; do op create $shared/new; done"), "ok\nok");
     });

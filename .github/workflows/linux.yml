@@ -27,6 +27,9 @@ jobs:
       - run: cargo clippy --locked --all-targets -- -D warnings
       # Started as root, the tests cover both root and an unprivileged user.
       - run: cargo test --locked --config 'target."cfg(unix)".runner = "sudo -E"'
+        env:
+          # With CI set, a test that would skip fails. The runners' kernel is older than Linux 7.1.
+          INBOUNDS_TEST_HOST_LACKS: Landlock ABI 9
 
   # These two leave Ubuntu's restriction on, so full mode works only if the AppArmor profile does.
   package:

@@ -7,8 +7,8 @@
 //! `INBOUNDS_TEST_TOOLS` names a directory that holds `inbounds` and `op`, for a machine that
 //! cannot build them. `INBOUNDS_TEST_NO_LANDLOCK` says that the kernel is meant to lack it, so that
 //! a mode which needs it must be refused. `INBOUNDS_TEST_NO_NAMESPACES` says the same of a
-//! container's filter and the modes that mount. `INBOUNDS_TEST_NO_ROOT` says that the tests are
-//! meant to run unprivileged, so those that need root may skip even in CI.
+//! container's filter and the modes that mount. `INBOUNDS_TEST_HOST_LACKS` lists what a test may
+//! skip for even in CI, with commas between: for example `root,Landlock ABI 9`.
 #![allow(dead_code)]
 
 use std::io::Write;
@@ -35,7 +35,8 @@ pub fn is_root() -> bool {
 pub fn have(feature: &str, present: bool) -> bool {
     static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
     if !present {
-        let is_expected = feature == "root" && env::var_os("INBOUNDS_TEST_NO_ROOT").is_some();
+        let lacking = env::var("INBOUNDS_TEST_HOST_LACKS").unwrap_or_default();
+        let is_expected = lacking.split(',').any(|name| name.trim() == feature);
         assert!(is_expected || env::var_os("CI").is_none(), "CI must have {feature}");
         let line = format!("SKIPPED in {}: no {feature}\n", thread::current().name().unwrap_or(""));
         let mut said = SAID.lock().unwrap();
@@ -85,8 +86,11 @@ pub fn tools() -> &'static [PathBuf; 2] {
 
 /// The kernel's Landlock ABI, or 0, found without the binary under test.
 pub fn abi() -> u32 {
-    let answer = Command::new(&tools()[1]).arg("abi").output().unwrap().stdout;
-    String::from_utf8_lossy(&answer).trim().parse().unwrap_or(0)
+    static ABI: OnceLock<u32> = OnceLock::new();
+    *ABI.get_or_init(|| {
+        let answer = Command::new(&tools()[1]).arg("abi").output().unwrap().stdout;
+        String::from_utf8_lossy(&answer).trim().parse().unwrap_or(0)
+    })
 }
 
 /// Whether tmpfs has user attributes, which an overlay needs: from Linux 6.6.

@@ -62,7 +62,7 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
             if explain && plan.is_contained() {
                 return explained(&policy, || prepare(plan), command, status);
             }
-            return launch::run(prepare(plan)?, command, status, say);
+            return launch::run(prepare(plan)?, command, status, Some(say));
         }
         Action::DryRun => (inspect::plan(&resolve(flags)?.1, json), true),
         Action::Query(path) => inspect::query(&resolve(flags)?.1, &path, json),
@@ -93,9 +93,7 @@ fn explained(
     command: &[OsString],
     status: &mut Status,
 ) -> Result<u8> {
-    let (report, ending) = crate::extras::explain::run(policy, prepare()?, command, status)?;
-    report.iter().for_each(|message| say(message));
-    Ok(ending.pass_to_caller())
+    crate::extras::explain::run(policy, prepare()?, command, status, say)
 }
 
 #[cfg(not(target_os = "linux"))]

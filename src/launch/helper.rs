@@ -155,6 +155,6 @@ mod unix {
         let command: Vec<OsString> = request.command.into_iter().map(|word| word.0).collect();
         let audience = request.reads_warnings.then_some(launch::Audience::SILENT);
         let prepared = launch::prepare(request.plan, &command[0], audience, None)?;
-        launch::run(prepared, &command, status, |_| ())
+        launch::run(prepared, &command, status, None)
     }
 }

@@ -6,14 +6,14 @@ pub(crate) mod event;
 pub(crate) mod helper;
 mod mode;
 mod prepare;
-mod run;
+pub(crate) mod run;
 mod start;
 
 pub(crate) use self::mode::resolve_as;
 use self::mode::{ABI_WITHOUT_RENAMES, choose_mode};
 pub(crate) use self::prepare::{Audience, prepare};
 pub(crate) use self::run::run;
-pub(crate) use self::start::{Prepared, start};
+pub(crate) use self::start::Prepared;
 use crate::boundary::{self, Layers};
 use crate::error::Result;
 use crate::extras::hazards;

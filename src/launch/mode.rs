@@ -1,7 +1,8 @@
 //! Resolving a policy in one mode, and choosing the mode for `auto`.
 
+use super::run::{needs_linux, resident_flag};
 use crate::boundary::{self, Enforcer, Layers, Mode, Platform};
-use crate::error::{ErrorKind, Result, error};
+use crate::error::{ErrorKind, Result};
 use crate::plan::{self, Plan};
 use crate::policy::Policy;
 use crate::text::quote;
@@ -14,8 +15,10 @@ pub(crate) fn resolve_as(policy: &Policy, layers: Layers) -> Result<Plan> {
     let plan = plan::resolve(policy, enforcer, boundary::landlock_abi())?;
     if let Some(spec) = plan.spec().filter(|_| plan.is_contained()) {
         boundary::vet(spec)?;
-        if plan.extras.kill_leftovers && Platform::HOST != Platform::Linux {
-            return Err(error!(Unenforceable, "--kill-leftovers needs Linux; drop it"));
+        if Platform::HOST != Platform::Linux
+            && let Some(flag) = resident_flag(&plan.extras)
+        {
+            return Err(needs_linux(flag));
         }
     }
     Ok(plan)

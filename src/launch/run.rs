@@ -3,33 +3,89 @@
 use std::ffi::OsString;
 
 use super::Prepared;
-use crate::error::Result;
+use super::start::start;
+use crate::boundary;
+use crate::error::{Error, Result, error};
 #[cfg(target_os = "linux")]
-use crate::extras::resident;
+use crate::extras::{resident, watch};
+use crate::plan::Extras;
 use crate::status::Status;
 
-/// Becomes the command. For `--kill-leftovers` it stays in front of it instead, passes each
-/// message to `say`, and gives the status to exit with. The caller must have one thread.
+/// Becomes the command. If the plan needs the resident processes, it stays in front of the command
+/// instead, and gives the status to exit with. `say` shows a message to a person, if there is one.
+/// The caller must have one thread.
 pub(crate) fn run(
     prepared: Prepared,
     command: &[OsString],
     status: &mut Status,
-    say: fn(&str),
+    say: Option<fn(&str)>,
 ) -> Result<u8> {
-    let stays = prepared.plan.extras.kill_leftovers;
-    let start = |status: &Status| super::start(prepared, command, status, || Ok(()));
-    if !stays {
-        return start(status).map(|never| match never {});
+    match resident_flag(&prepared.plan.extras) {
+        None => start(prepared, command, status, boundary::confine, || Ok(()))
+            .map(|never| match never {}),
+        #[cfg(target_os = "linux")]
+        Some(_) => stay(prepared, command, status, None, say),
+        #[cfg(not(target_os = "linux"))]
+        Some(flag) => {
+            let _ = say;
+            Err(needs_linux(flag))
+        }
     }
-    #[cfg(target_os = "linux")]
-    {
-        let (messages, ending) = resident::run(true, None, status, start)?;
+}
+
+/// A flag that makes inbounds stay with the command, if the plan has one.
+pub(super) fn resident_flag(extras: &Extras) -> Option<&'static str> {
+    match extras {
+        Extras { timeout: Some(_), .. } => Some("--timeout"),
+        Extras { kill_leftovers: true, .. } => Some("--kill-leftovers"),
+        Extras { watch: true, .. } => Some("--watch"),
+        Extras { .. } => None,
+    }
+}
+
+pub(super) fn needs_linux(flag: &str) -> Error {
+    error!(Unenforceable, "{flag} needs Linux; drop it")
+}
+
+/// What `--explain` adds to a run.
+#[cfg(target_os = "linux")]
+pub(crate) struct Explanation {
+    pub(crate) observer: Box<dyn resident::Observer>,
+    /// Called in the command's process, once the boundary stands.
+    pub(crate) observe: Box<dyn FnOnce() -> Result<()>>,
+}
+
+/// As `run`, and always beneath the resident processes.
+#[cfg(target_os = "linux")]
+pub(crate) fn stay(
+    prepared: Prepared,
+    command: &[OsString],
+    status: &mut Status,
+    explanation: Option<Explanation>,
+    say: Option<fn(&str)>,
+) -> Result<u8> {
+    let (observer, observe) = explanation.map(|it| (it.observer, it.observe)).unzip();
+    let (companion, handover) = watch::prepare(&prepared.plan, say)?.unzip();
+    let extras = &prepared.plan.extras;
+    let duties = resident::Duties {
+        flag: match resident_flag(extras) {
+            Some(flag) if observer.is_none() => flag,
+            _ => "--explain",
+        },
+        kill_leftovers: extras.kill_leftovers || extras.timeout.is_some(),
+        timeout: extras.timeout,
+        observer,
+        companion,
+    };
+    let confine = move |spec: &boundary::Spec| match handover {
+        Some(handover) => handover.confine(spec),
+        None => boundary::confine(spec),
+    };
+    let observe = move || observe.map_or(Ok(()), |observe| observe());
+    let (messages, ending) =
+        resident::run(duties, status, |status| start(prepared, command, status, confine, observe))?;
+    if let Some(say) = say {
         messages.iter().for_each(|message| say(message));
-        Ok(ending.pass_to_caller())
     }
-    #[cfg(not(target_os = "linux"))]
-    {
-        let _ = say;
-        Err(crate::error::error!(Unenforceable, "--kill-leftovers needs Linux; drop it"))
-    }
+    Ok(ending.pass_to_caller())
 }

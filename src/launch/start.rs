@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::event;
-use crate::boundary::{self, Access};
+use crate::boundary::{self, Access, Spec};
 use crate::error::Result;
 use crate::extras::compat;
 use crate::plan::{Plan, Unenforced};
@@ -22,19 +22,20 @@ pub(crate) struct Prepared {
     pub(super) warn: fn(&str),
 }
 
-/// Confines this process, which must have one thread, and replaces it with the command. `observe`
-/// is called once the boundary stands, and before any filter could forbid what it does.
-pub(crate) fn start(
+/// Confines this process, which must have one thread, and replaces it with the command. `confine`
+/// puts the boundary up. `observe` is called after that, and before any filter could forbid what it does.
+pub(super) fn start(
     Prepared { plan, snapshot, warn, .. }: Prepared,
     command: &[OsString],
     status: &Status,
+    confine: impl FnOnce(&Spec) -> Result<()>,
     observe: impl FnOnce() -> Result<()>,
 ) -> Result<Infallible> {
     let Some(spec) = plan.spec() else {
         status.send(|| event::starting(&plan, None, None))?;
         return boundary::run_unconfined(command);
     };
-    boundary::confine(spec)?;
+    confine(spec)?;
 
     // The temporary directory can lie in scratch space, so it is made from inside.
     let mut temp = compat::temp_for(&plan, spec);

@@ -1,4 +1,4 @@
-//! `--kill-leftovers`, and the two parent processes that it shares with `--explain`.
+//! `--kill-leftovers`, and the two parent processes that it shares with `--explain` and `--watch`.
 #![cfg(target_os = "linux")]
 
 use std::io::Read;
@@ -7,7 +7,8 @@ use std::process::{Child, Stdio};
 
 use crate::common::*;
 
-const BOTH_FLAGS: [&str; 3] = ["--kill-leftovers", "--explain", "--kill-leftovers --explain"];
+const RESIDENT_FLAGS: [&str; 4] =
+    ["--kill-leftovers", "--explain", "--kill-leftovers --explain", "--watch"];
 
 /// `await FILE` waits until the file has content, and gives up in the end, as every loop here does.
 /// `linger NAME TRAP` leaves a daemon behind, with that trap for `SIGTERM` and its pid in `NAME`.
@@ -130,7 +131,9 @@ fn killing_inbounds_its_job_or_the_commands_parent_ends_everything() {
 #[test]
 fn a_command_that_changed_its_user_dies_with_either_parent() {
     as_root(MODES, |f| {
-        for (flags, target) in BOTH_FLAGS.iter().flat_map(|flags| [(flags, true), (flags, false)]) {
+        for (flags, target) in
+            RESIDENT_FLAGS.iter().flat_map(|flags| [(flags, true), (flags, false)])
+        {
             let script = "exec setpriv --reuid 1 sh -c 'echo $PPID >&7; echo $$ >&8; exec sleep 200' 7>parent.pid 8>pid";
             let mut child = start(f, flags, script);
             let target = if target { child.id().to_string() } else { f.read("parent.pid") };
@@ -165,7 +168,7 @@ fn children_from_before_the_launch_and_their_orphans_are_left_alone() {
 fn inbounds_is_stopped_for_as_long_as_the_command_is() {
     unprivileged(|f| {
         for (flags, signal) in
-            BOTH_FLAGS.iter().flat_map(|flags| [(flags, "STOP"), (flags, "TSTP")])
+            RESIDENT_FLAGS.iter().flat_map(|flags| [(flags, "STOP"), (flags, "TSTP")])
         {
             let script =
                 format!("echo $$ >pid; for _ in 1 2 3; do kill -{signal} $$; echo >>pid2; done");
@@ -251,7 +254,9 @@ fn a_failure_to_launch_is_reported_once() {
             .exits(127, "cannot run");
         assert_eq!(ran.err.lines().count(), 1);
         assert_eq!(f.events().iter().filter(|event| event["event"] == "error").count(), 1);
-        for (flags, limit) in BOTH_FLAGS.iter().flat_map(|flags| (4..20).map(move |n| (flags, n))) {
+        for (flags, limit) in
+            RESIDENT_FLAGS.iter().flat_map(|flags| (4..20).map(move |n| (flags, n)))
+        {
             let ran = f.sh(&format!(
                 "ulimit -n {limit}; exec inbounds --root $R {flags} -- op create $O/new"
             ));

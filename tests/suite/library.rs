@@ -2,14 +2,17 @@
 #![cfg(target_os = "linux")]
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use crate::common::*;
-use inbounds::{Access, ErrorKind, Isolation, Mode, Plan, Policy};
+use inbounds::{Access, ErrorKind, Isolation, Mode, Plan, Policy, Started};
 
 /// The library acts as whoever we are, so `also_without_privileges` covers the other user.
 fn with_policy(test: impl Fn(&Fixture, Policy)) {
@@ -286,5 +289,166 @@ fn the_helper_obeys_the_first_releases_orders_and_refuses_what_it_does_not_know(
             ""
         );
         assert!(f.read("$W/events").contains("upgrade it"));
+    });
+}
+
+/// Starts a script, and waits for the first line that it prints.
+fn first_line(plan: &Plan, script: &str) -> (Started, String) {
+    let command = plan.command("sh").args(["-c", script]).current_dir(plan.root());
+    let mut started = command.stdout(Stdio::piped()).start().unwrap();
+    let mut line = String::new();
+    BufReader::new(started.child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    (started, line.trim_end().to_owned())
+}
+
+fn has_ended(pid: &str) -> bool {
+    !std::path::Path::new("/proc").join(pid).exists()
+}
+
+#[test]
+fn stop_returns_when_nothing_is_left() {
+    with_policy(|f, policy| {
+        let plan = policy.kill_leftovers(true).watch(true).resolve().unwrap();
+        let script = r#"setsid sh -c 'trap "sleep 0.2; touch tidied; exit" TERM; echo $$; sleep 100 & wait' & wait"#;
+        let (mut started, daemon) = first_line(&plan, script);
+        assert_eq!(started.stop().unwrap().code(), Some(124));
+        assert!(has_ended(&daemon) && f.path("tidied").exists());
+    });
+}
+
+#[test]
+fn stop_ends_a_command_that_is_stopped() {
+    with_policy(|_, policy| {
+        let plan = policy.kill_leftovers(true).resolve().unwrap();
+        let (mut started, pid) = first_line(&plan, "echo $$; kill -STOP $$; sleep 100");
+        let front = format!("/proc/{}/status", started.child.id());
+        eventually(|| fs::read_to_string(&front).unwrap().contains("State:\tT"));
+        assert_eq!(started.stop().unwrap().code(), Some(124));
+        assert!(has_ended(&pid));
+    });
+}
+
+#[test]
+fn stop_keeps_the_status_of_a_command_that_has_ended() {
+    with_policy(|_, policy| {
+        let plan = policy.timeout(Duration::MAX).resolve().unwrap();
+        let (mut started, _) = first_line(&plan, "exit 7");
+        assert_eq!(started.child.wait().unwrap().code(), Some(7));
+        assert_eq!(started.stop().unwrap().code(), Some(7));
+    });
+}
+
+#[test]
+fn stop_is_refused_without_kill_leftovers() {
+    with_policy(|_, policy| {
+        let (mut started, pid) = first_line(&policy.resolve().unwrap(), "echo $$; exec sleep 100");
+        assert_eq!(started.stop().unwrap_err().kind(), ErrorKind::Usage);
+        assert!(!has_ended(&pid));
+        started.child.kill().and_then(|()| started.child.wait()).unwrap();
+    });
+}
+
+#[test]
+fn a_time_limit_of_zero_ends_the_command_once_it_has_started() {
+    with_policy(|_, policy| {
+        let plan = policy.timeout(Duration::ZERO).resolve().unwrap();
+        let mut child = plan.command("sleep").arg("100").spawn().unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(124));
+    });
+}
+
+#[test]
+fn a_watched_command_has_its_rules_put_back() {
+    with_policy(|f, policy| {
+        let plan = policy.hide("conf/app").watch(true).resolve().unwrap();
+        let (mut started, pid) = first_line(&plan, "echo $$; exec sleep 100");
+        f.ok("sed -i s/setting/newer/ conf/app");
+        let seen = format!("/proc/{pid}/root{}", f.path("conf/app").display());
+        eventually(|| fs::read_to_string(&seen).unwrap().is_empty());
+        assert_eq!(f.read("conf/app"), "newer");
+        started.child.kill().and_then(|()| started.child.wait()).unwrap();
+    });
+}
+
+#[test]
+fn a_command_can_have_a_process_group_of_its_own() {
+    with_policy(|_, policy| {
+        for kill_leftovers in [false, true] {
+            let plan = policy.clone().kill_leftovers(kill_leftovers).resolve().unwrap();
+            let group_of = |command: inbounds::Command| {
+                let command = command.args(["-d", " ", "-f5", "/proc/self/stat"]);
+                let child = command.stdout(Stdio::piped()).spawn().unwrap();
+                let (id, output) = (child.id(), child.wait_with_output().unwrap());
+                (id, String::from_utf8(output.stdout).unwrap().trim().parse::<u32>().unwrap())
+            };
+            let (id, group) = group_of(plan.command("cut").new_process_group());
+            assert_eq!(group, id);
+            let (_, group) = group_of(plan.command("cut"));
+            assert_eq!(group as i32, rustix::process::getpgrp().as_raw_pid());
+        }
+    });
+}
+
+/// A new pseudo-terminal: our side, and the command's.
+fn pseudo_terminal() -> (fs::File, OwnedFd) {
+    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let ours = openpt(flags).unwrap();
+    unlockpt(&ours).unwrap();
+    let theirs = ioctl_tiocgptpeer(&ours, flags).unwrap();
+    (ours.into(), theirs)
+}
+
+#[test]
+fn a_command_can_open_its_controlling_terminal_and_gets_its_ctrl_c() {
+    with_policy(|_, policy| {
+        let policies = [
+            policy.clone(),
+            policy.clone().mode(Mode::Landlock),
+            policy.kill_leftovers(true).watch(true),
+        ];
+        for policy in policies {
+            let (mut ours, theirs) = pseudo_terminal();
+            let script = "trap 'exit 3' INT; echo ready >/dev/tty; for _ in $(seq 2000); do sleep 0.05; done";
+            let command = policy.resolve().unwrap().command(&tools()[1]);
+            let command = command.args(["heed-signals", "sh", "-c", script]).new_process_group();
+            let mut child =
+                command.controlling_terminal(theirs.try_clone().unwrap()).spawn().unwrap();
+            let mut line = String::new();
+            BufReader::new(&ours).read_line(&mut line).unwrap();
+            assert_eq!(line, "ready\r\n");
+            ours.write_all(b"\x03").unwrap();
+            assert_eq!(child.wait().unwrap().code(), Some(3));
+        }
+    });
+}
+
+#[test]
+fn closing_the_controlling_terminal_hangs_up_on_the_command() {
+    with_policy(|_, policy| {
+        for kill_leftovers in [false, true] {
+            let (ours, theirs) = pseudo_terminal();
+            let plan = policy.clone().kill_leftovers(kill_leftovers).resolve().unwrap();
+            let script = "echo ready >/dev/tty; exec sleep 100";
+            let command = plan.command(&tools()[1]).args(["heed-signals", "sh", "-c", script]);
+            let mut child =
+                command.controlling_terminal(theirs.try_clone().unwrap()).spawn().unwrap();
+            BufReader::new(ours).read_line(&mut String::new()).unwrap();
+            assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGHUP));
+        }
+    });
+}
+
+#[test]
+fn a_controlling_terminal_must_be_a_terminal() {
+    with_policy(|f, policy| {
+        let command = policy.resolve().unwrap().command("touch").arg(f.path("ran"));
+        let file = fs::File::open(f.path("src/main")).unwrap();
+        let error = command.controlling_terminal(file).spawn().unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Usage && error.to_string().contains("controlling_terminal"),
+            "{error}"
+        );
+        assert!(!f.path("ran").exists());
     });
 }

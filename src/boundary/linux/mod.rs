@@ -11,6 +11,7 @@ mod overlay;
 mod place;
 mod procfs;
 pub(crate) mod rehearsal;
+pub(crate) mod repair;
 pub(crate) mod seccomp;
 mod stand_ins;
 pub(crate) mod sys;

@@ -18,25 +18,24 @@ use std::os::unix::net::UnixStream;
 use self::listener::Listener;
 use self::watcher::Watcher;
 use crate::error::{Result, Step};
-use crate::extras::resident::{self, Ending};
-use crate::launch::{self, Prepared};
+use crate::launch::Prepared;
+use crate::launch::run::{Explanation, stay};
 use crate::policy::Policy;
 use crate::status::Status;
 
-/// Runs the command under the watcher, and returns as `resident::run` does.
+/// Runs the command under the watcher, and returns as `launch::run` does.
 pub(crate) fn run(
     policy: &Policy,
     prepared: Prepared,
     command: &[OsString],
     status: &mut Status,
-) -> Result<(Vec<String>, Ending)> {
+    say: fn(&str),
+) -> Result<u8> {
     let action = "start the watcher for --explain";
     let (ours, theirs) = UnixStream::pair().step(action)?;
     let watcher = Watcher::new(policy, &prepared.plan, ours);
-    let kill_leftovers = prepared.plan.extras.kill_leftovers;
     let has_mounts = prepared.plan.spec().is_some_and(|spec| spec.layers().has_mounts());
     let observe = move || Listener::install(has_mounts)?.send(&theirs).step(action);
-    resident::run(kill_leftovers, Some(Box::new(watcher)), status, |status| {
-        launch::start(prepared, command, status, observe)
-    })
+    let explanation = Explanation { observer: Box::new(watcher), observe: Box::new(observe) };
+    stay(prepared, command, status, Some(explanation), Some(say))
 }

@@ -3,12 +3,13 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{SendFlags, send};
 use serde::{Deserialize, Serialize};
 
 use super::Ending;
+use super::signals::is_readable;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
@@ -18,6 +19,8 @@ pub(super) enum Message {
         sender: i32,
         from_terminal: bool,
     },
+    /// To the keeper: end the command and all that it started, as if its time were up.
+    EndNow,
     /// To the front, like the rest: the command's pid.
     Started(i32),
     /// The command was stopped by this signal, which is not `SIGSTOP`.
@@ -26,7 +29,7 @@ pub(super) enum Message {
     Continued,
     Ended {
         ending: Ending,
-        warning: Option<String>,
+        warnings: Vec<String>,
         findings: String,
         keeper_stays: bool,
     },
@@ -52,8 +55,7 @@ impl Channel {
 
     /// Whether `receive` would return at once.
     pub(super) fn is_ready(&self) -> bool {
-        let mut waiting = [PollFd::new(self, PollFlags::IN)];
-        !self.0.buffer().is_empty() || poll(&mut waiting, Some(&Timespec::default())) == Ok(1)
+        !self.0.buffer().is_empty() || is_readable(self.as_fd(), Duration::ZERO)
     }
 
     /// The next message, or `None` if the other end has gone.

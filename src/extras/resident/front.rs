@@ -1,16 +1,16 @@
 //! The process that the caller started. It stands in for the command: signals go down to the
 //! keeper, and the command's stops and its death come up.
 
-use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::signalfd::siginfo;
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions, WaitStatus};
 use serde::{Deserialize, Serialize};
 
 use super::channel::{Channel, Message};
+use super::companion::RunningCompanion;
 use super::signals::Signals;
-use super::{Observer, leftovers, sys};
+use super::{Observer, leftovers, stop, sys};
 use crate::boundary::unix::sys::set_ignored;
 use crate::error::{Result, Step};
 
@@ -49,11 +49,23 @@ pub(super) struct Front {
     pub(super) kill_leftovers: bool,
     /// Whether we adopt the command's processes if the keeper dies.
     pub(super) is_backup: bool,
+    pub(super) companion: Option<RunningCompanion>,
 }
 
 impl Front {
     pub(super) fn run(
         mut self,
+        observer: Option<Box<dyn Observer>>,
+    ) -> Result<(Vec<String>, Ending)> {
+        let (mut messages, ending) = self.follow_keeper(observer)?;
+        if let Some(companion) = self.companion {
+            messages.extend(companion.finish(&self.signals));
+        }
+        Ok((messages, ending))
+    }
+
+    fn follow_keeper(
+        &mut self,
         observer: Option<Box<dyn Observer>>,
     ) -> Result<(Vec<String>, Ending)> {
         let (mut has_started, mut command) = (false, None::<OwnedFd>);
@@ -62,7 +74,7 @@ impl Front {
                 self.pass_down(&signal);
             }
             if !self.channel.is_ready() {
-                self.signals.wait(Some(&self.channel), None);
+                self.signals.wait(Some(self.channel.as_fd()), None);
                 continue;
             }
             match self.channel.receive() {
@@ -71,14 +83,14 @@ impl Front {
                     (has_started, command) = (true, Pid::from_raw(pid).and_then(open));
                 }
                 Some(Message::Stopped(signal)) => self.stop(signal),
-                Some(Message::Ended { ending, warning, findings, keeper_stays }) => {
+                Some(Message::Ended { ending, warnings, findings, keeper_stays }) => {
                     if !keeper_stays {
-                        self.reap_keeper();
+                        self.signals.reap_soon(self.keeper);
                     }
                     let report = observer.iter().flat_map(|observer| observer.describe(&findings));
-                    return Ok((warning.into_iter().chain(report).collect(), ending));
+                    return Ok((warnings.into_iter().chain(report).collect(), ending));
                 }
-                Some(Message::Continued | Message::Signal { .. }) => {}
+                Some(Message::Continued | Message::Signal { .. } | Message::EndNow) => {}
                 None => return self.survive_keeper(has_started, command),
             }
         }
@@ -90,6 +102,8 @@ impl Front {
         if number == libc::SIGCHLD {
             // If that was news of the keeper being stopped, nothing else would continue it.
             let _ = process::kill_process(self.keeper, Signal::CONT);
+        } else if self.kill_leftovers && stop::is_request(signal) {
+            self.channel.send(&Message::EndNow);
         } else if sender != us.as_raw_pid() && sender != self.keeper.as_raw_pid() {
             let from_terminal = signal.ssi_code == libc::SI_KERNEL
                 && match number {
@@ -112,20 +126,9 @@ impl Front {
         }
     }
 
-    /// Leaves no zombie behind. An observer's thread on a dead mount can delay the exit for ever.
-    fn reap_keeper(&self) {
-        let deadline = Instant::now() + Duration::from_secs(1);
-        while let Some(left) = deadline.checked_duration_since(Instant::now())
-            && let Ok(None) = process::waitpid(Some(self.keeper), WaitOptions::NOHANG)
-        {
-            self.signals.wait(None, Some(left));
-            self.signals.discard();
-        }
-    }
-
     /// The keeper was killed, or has reported a failure to set up. The command must not go on.
     fn survive_keeper(
-        self,
+        &self,
         has_started: bool,
         command: Option<OwnedFd>,
     ) -> Result<(Vec<String>, Ending)> {
@@ -137,6 +140,8 @@ impl Front {
         let status = rustix::io::retry_on_intr(wait).step("wait for the command's parent")?;
         let ending = status.and_then(|(_, status)| Ending::of(status));
         let warning = if self.is_backup {
+            // The companion is our child too, so it has only until the leftovers are killed.
+            self.companion.iter().for_each(RunningCompanion::announce_end);
             leftovers::end_all(&self.signals)
         } else {
             let text = "the command's parent process was killed, so what the command started may \

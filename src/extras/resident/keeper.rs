@@ -2,18 +2,34 @@
 //! command, and deals with what is left afterwards.
 
 use std::io;
-use std::time::Duration;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use nix::unistd::{self, getpgid};
 use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
 use super::channel::{Channel, Message};
 use super::job::Job;
-use super::signals::Signals;
+use super::signals::{Signals, is_readable};
 use super::{Ending, Observer, leftovers, sys};
 
 /// The death of the job's shell brings us no signal, so while the command is stopped we look this often.
 const PAUSE: Duration = Duration::from_millis(500);
+
+/// How long a command whose time is up may still take to start.
+const TIME_TO_START: Duration = Duration::from_secs(2);
+
+/// The exit status when the time is up, as timeout(1) has it.
+const TIMED_OUT: u8 = 124;
+
+/// Why the keeper no longer follows the command.
+enum Parting {
+    Ended(Ending),
+    FrontDied,
+    TimeIsUp(Duration),
+    AskedToEnd,
+}
 
 pub(super) struct Keeper {
     front: Pid,
@@ -40,11 +56,31 @@ impl Keeper {
         Ok(Self { front, command, channel, signals, has_stopped_front: false, job })
     }
 
-    pub(super) fn run(mut self, kill_leftovers: bool, observer: Option<Box<dyn Observer>>) {
-        let ending = self.follow_command();
-        let mut warning = None;
+    /// `starting` turns readable when the command's process has become the command, or has failed to.
+    pub(super) fn run(
+        mut self,
+        kill_leftovers: bool,
+        timeout: Option<Duration>,
+        starting: &UnixStream,
+        observer: Option<Box<dyn Observer>>,
+    ) {
+        let mut warnings = Vec::new();
+        let ending = match self.follow_command(timeout) {
+            Parting::Ended(ending) => Some(ending),
+            Parting::FrontDied => None,
+            Parting::AskedToEnd => Some(Ending::Exited(TIMED_OUT)),
+            Parting::TimeIsUp(limit) => {
+                // Under a very short limit, the caller must still hear whether the command started.
+                is_readable(starting.as_fd(), TIME_TO_START);
+                let limit = humantime::format_duration(limit);
+                warnings
+                    .push(format!("the command was ended, as its time limit of {limit} was up"));
+                Some(Ending::Exited(TIMED_OUT))
+            }
+        };
+        self.continue_front();
         if kill_leftovers {
-            warning = leftovers::end_all(&self.signals);
+            warnings.extend(leftovers::end_all(&self.signals));
         } else if ending.is_none() {
             // Killing inbounds kills the command, as it does when inbounds becomes the command.
             sys::kill(self.command.as_raw_pid(), libc::SIGKILL);
@@ -54,7 +90,7 @@ impl Keeper {
         let has_failed = !matches!(ending, Some(Ending::Exited(0)));
         let findings = observer.map(|mut observer| observer.finish(has_failed)).unwrap_or_default();
         if let Some(ending) = ending {
-            self.channel.send(&Message::Ended { ending, warning, findings, keeper_stays });
+            self.channel.send(&Message::Ended { ending, warnings, findings, keeper_stays });
         }
         if keeper_stays {
             let _ = process::chdir("/");
@@ -65,22 +101,28 @@ impl Keeper {
         }
     }
 
-    /// Gives how the command ended, or `None` if the front died first.
-    fn follow_command(&mut self) -> Option<Ending> {
+    fn follow_command(&mut self, timeout: Option<Duration>) -> Parting {
+        let began = Instant::now();
         let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
         loop {
             while self.channel.is_ready() {
-                if let Message::Signal { number, sender, from_terminal } = self.channel.receive()? {
-                    self.deliver(number, sender, from_terminal);
+                match self.channel.receive() {
+                    Some(Message::Signal { number, sender, from_terminal }) => {
+                        self.deliver(number, sender, from_terminal);
+                    }
+                    Some(Message::EndNow) => return Parting::AskedToEnd,
+                    Some(_) => {}
+                    None => return Parting::FrontDied,
                 }
             }
+            let time_left = timeout.map(|limit| limit.saturating_sub(began.elapsed()));
             self.signals.discard();
             // One child a round, so that a stream of dying orphans cannot hide the front's death.
             match process::wait(changes) {
                 Ok(Some((pid, status))) if pid == self.command => {
                     self.mirror(status);
                     if let Some(ending) = Ending::of(status) {
-                        return Some(ending);
+                        return Parting::Ended(ending);
                     }
                     // Only SIGSTOP should stop a job that had no shell by then.
                     if let Some(signal) = status.stopping_signal() {
@@ -94,9 +136,13 @@ impl Keeper {
                 Ok(Some(_orphan)) => {}
                 _ if self.has_stopped_front && self.job.is_some() => {
                     self.release_job(&[libc::SIGHUP, libc::SIGCONT]);
-                    self.signals.wait(Some(&self.channel), Some(PAUSE));
+                    let limit = time_left.map_or(PAUSE, |left| left.min(PAUSE));
+                    self.signals.wait(Some(self.channel.as_fd()), Some(limit));
                 }
-                _ => self.signals.wait(Some(&self.channel), None),
+                _ => self.signals.wait(Some(self.channel.as_fd()), time_left),
+            }
+            if let (Some(limit), Some(Duration::ZERO)) = (timeout, time_left) {
+                return Parting::TimeIsUp(limit);
             }
         }
     }
@@ -141,13 +187,16 @@ impl Keeper {
             Some(libc::SIGSTOP) => self.signal_front(libc::SIGSTOP),
             // The front has the other stop signals blocked, so it must act on them itself.
             Some(signal) => self.channel.send(&Message::Stopped(signal)),
-            None if self.has_stopped_front => {
-                self.channel.send(&Message::Continued);
-                self.signal_front(libc::SIGCONT);
-            }
-            None => {}
+            None => self.continue_front(),
         }
         self.has_stopped_front = status.stopped();
+    }
+
+    fn continue_front(&mut self) {
+        if std::mem::take(&mut self.has_stopped_front) {
+            self.channel.send(&Message::Continued);
+            self.signal_front(libc::SIGCONT);
+        }
     }
 
     /// Once the front has died, its pid can be another process's.

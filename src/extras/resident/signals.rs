@@ -1,14 +1,14 @@
 //! Signals as something to read, so that none ends or stops a resident process by itself.
 
 use std::io;
-use std::os::fd::AsFd;
-use std::time::Duration;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, WaitOptions};
 
-use super::channel::Channel;
 use crate::boundary::unix::sys::set_ignored;
 
 /// After a fork, each process reads its own signals from it.
@@ -42,12 +42,30 @@ impl Signals {
         while self.next().is_some() {}
     }
 
-    /// Returns when there is a signal or a message to read, or when the time is up.
-    pub(super) fn wait(&self, channel: Option<&Channel>, limit: Option<Duration>) {
-        let sources = [Some(self.waiting.as_fd()), channel.map(AsFd::as_fd)];
+    /// Returns when there is a signal, when `other` can be read, or when the time is up.
+    pub(super) fn wait(&self, other: Option<BorrowedFd<'_>>, limit: Option<Duration>) {
+        let sources = [Some(self.waiting.as_fd()), other];
         let mut sources: Vec<PollFd<'_>> =
             sources.iter().flatten().map(|source| PollFd::new(source, PollFlags::IN)).collect();
         // Every caller looks for itself at what has happened, so an early return does no harm.
         let _ = poll(&mut sources, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref());
     }
+
+    /// Reaps a child that is on its way out. A dead mount can delay its exit for ever, so this
+    /// gives up after a second.
+    pub(super) fn reap_soon(&self, child: Pid) {
+        let deadline = Instant::now() + Duration::from_secs(1);
+        while let Some(left) = deadline.checked_duration_since(Instant::now())
+            && let Ok(None) = process::waitpid(Some(child), WaitOptions::NOHANG)
+        {
+            self.wait(None, Some(left));
+            self.discard();
+        }
+    }
+}
+
+/// Waits for at most `limit` until a read would return at once, and says whether it would.
+pub(super) fn is_readable(source: BorrowedFd<'_>, limit: Duration) -> bool {
+    let mut waiting = [PollFd::new(&source, PollFlags::IN)];
+    poll(&mut waiting, Timespec::try_from(limit).ok().as_ref()) == Ok(1)
 }

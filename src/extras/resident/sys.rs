@@ -7,9 +7,11 @@ use std::{fs, io};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::process::Pid;
 
+use crate::boundary::linux::sys::checked;
+
 /// Gives the child's pid, or `None` in the child. The process must have one thread.
 pub(super) fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: `resident::run` forks before any thread starts, so no lock is held in the child.
+    // SAFETY: every caller has one thread, so no lock is held in the child.
     Ok(match unsafe { nix::unistd::fork() }? {
         nix::unistd::ForkResult::Parent { child } => Pid::from_raw(child.as_raw()),
         nix::unistd::ForkResult::Child => None,
@@ -26,6 +28,13 @@ pub(super) fn exit() -> ! {
 pub(super) fn kill(target: i32, signal: i32) {
     // SAFETY: it takes no pointer.
     unsafe { libc::kill(target, signal) };
+}
+
+/// sigqueue(3): a signal that carries a value.
+pub(super) fn queue_signal(target: i32, signal: i32, value: usize) -> io::Result<()> {
+    let value = libc::sigval { sival_ptr: std::ptr::without_provenance_mut(value) };
+    // SAFETY: the value is copied, and never followed as a pointer.
+    checked(unsafe { libc::sigqueue(target, signal, value) }.into()).map(drop)
 }
 
 /// Unblocks a waiting signal for a moment. After a stop, it returns when we are continued.

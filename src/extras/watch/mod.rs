@@ -1,1 +1,115 @@
-//! Staying with a command: checkpoints, rules that the host displaces, and the report at the end.
+//! `--watch`: checkpoints, putting displaced rules back, and a report at the end.
+//!
+//! The work is done in the resident processes' companion, `ib-watcher`, which takes the checkpoints.
+//! Its child `ib-rules` looks after the rules, so that no checkpoint can delay a repair. Neither is
+//! confined, and both read what the command writes, so they follow no symlink and run no program.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `view` | The descriptors through which the command's mounts are seen from outside |
+//! | `checkpoints` | When to take a checkpoint |
+//! | `displaced` | Noticing that the host has replaced a rule's path, and putting the rule back |
+//! | `discarded` | What the command wrote in overlays |
+//! | `report` | What a person is told at the end |
+//! | `lookup` | Looking paths up without following a symlink |
+
+mod discarded;
+mod displaced;
+mod lookup;
+mod report;
+mod view;
+
+use std::io::{self, IsTerminal};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use self::discarded::Discarded;
+use self::displaced::{Displaced, Grants};
+use self::view::CommandView;
+pub(crate) use self::view::Handover;
+use crate::boundary::Spec;
+use crate::error::{Result, Step, describe};
+use crate::extras::resident::{Companion, EndOfRun, Forked};
+use crate::plan::Plan;
+
+/// Gives the watcher, and what the command's process must confine itself with. `None` means that
+/// the plan is not watched. `say` shows a message to a person, if there is one.
+pub(crate) fn prepare(plan: &Plan, say: Option<fn(&str)>) -> Result<Option<(Companion, Handover)>> {
+    let (true, Some(spec)) = (plan.extras.watch, plan.spec()) else { return Ok(None) };
+    let (from_command, to_watcher) = UnixStream::pair().step("start the process for --watch")?;
+    let on_terminal = if io::stderr().is_terminal() { say } else { None };
+    let watch = Watch {
+        grants: Grants::note(spec),
+        spec: spec.clone(),
+        home: plan.home.clone(),
+        from_command,
+        wants_report: on_terminal.is_some(),
+    };
+    let work = move |end: &EndOfRun| watch.work(end);
+    let if_slow = move || {
+        if let Some(say) = on_terminal {
+            say("the command has ended; saving and comparing its work, which Ctrl-C skips");
+        }
+    };
+    let companion = Companion { work: Box::new(work), if_slow: Box::new(if_slow) };
+    Ok(Some((companion, Handover(to_watcher))))
+}
+
+struct Watch {
+    spec: Spec,
+    home: Option<PathBuf>,
+    grants: Grants,
+    from_command: UnixStream,
+    wants_report: bool,
+}
+
+/// What became of the rules during a run.
+#[derive(Default, Serialize, Deserialize)]
+struct RuleFindings {
+    displaced: Vec<Displaced>,
+    discarded: Discarded,
+    /// These are shown even where there is no report.
+    warnings: Vec<String>,
+}
+
+impl Watch {
+    fn work(self, end: &EndOfRun) -> Vec<String> {
+        let _ = rustix::thread::set_name(c"ib-watcher");
+        let rules = Forked::start(|| self.follow_rules(end));
+        let failed = |why: &str| RuleFindings {
+            warnings: vec![format!("the rules were not watched to the end: {why}")],
+            ..RuleFindings::default()
+        };
+        let mut findings = match &rules {
+            Ok(rules) => rules.answer().unwrap_or_else(|| failed("the process ib-rules died")),
+            Err(cause) => failed(&format!("cannot start a process: {}", describe(cause))),
+        };
+        let mut messages = std::mem::take(&mut findings.warnings);
+        if self.wants_report {
+            let (root, home) = (&self.spec.root, self.home.as_deref());
+            messages.extend(report::lines(root, home, &findings));
+        }
+        if let Ok(rules) = rules {
+            rules.reap();
+        }
+        messages
+    }
+
+    fn follow_rules(&self, end: &EndOfRun) -> RuleFindings {
+        let _ = rustix::thread::set_name(c"ib-rules");
+        let mut findings = RuleFindings::default();
+        match CommandView::receive(&self.from_command) {
+            Ok(Some(view)) => {
+                (findings.displaced, findings.warnings) = displaced::repair(&self.spec, &view, end);
+                findings.discarded = discarded::find(&self.spec, self.home.as_deref(), &view);
+            }
+            Ok(None) => {}
+            Err(cause) => findings.warnings.push(format!("the rules were not watched: {cause}")),
+        }
+        end.wait();
+        findings.displaced.extend(self.grants.displaced());
+        findings
+    }
+}

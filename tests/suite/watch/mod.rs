@@ -1,1 +1,117 @@
-//! --watch and --timeout.
+//! `--watch` and `--timeout`.
+#![cfg(target_os = "linux")]
+
+mod discarded;
+mod displaced;
+mod timeout;
+
+use crate::common::*;
+
+/// Shell functions for the scripts on both sides of the boundary.
+///
+/// `await COMMAND` repeats a command until it succeeds, and gives up in the end. Inside, `pause`
+/// writes the shell's pid to `$R/up` and waits for `$R/go`. Outside, `mounted PATH` says whether
+/// that shell has a mount there, and `named NAME` gives the pid of one of the watcher's processes.
+const FUNCTIONS: &str = r#"
+await() { for _ in $(seq 6000); do "$@" && return; sleep 0.01; done; echo "never: $*" >&2; exit 1; }
+pause() { echo $$ >$R/up; await test -e $R/go; }
+mounted() { cut -d' ' -f5 /proc/$(cat $R/up)/mountinfo | grep -qxF "$1"; }
+parent() { sed 's/.*) . //; s/ .*//' /proc/$1/stat; }
+family() { for pid in $(cat /proc/$1/task/*/children); do echo $pid; family $pid; done; }
+front() { parent $(parent $(cat $R/up)); }
+named() {
+    for pid in $(family $(front) 2>/dev/null); do grep -qsx $1 /proc/$pid/comm && echo $pid && return; done
+    return 1
+}
+"#;
+
+/// Runs `inside` with these flags. When it calls `pause`, `outside` runs on the host.
+fn during(f: &Fixture, flags: &str, inside: &str, outside: &str) -> Ran {
+    f.write("$W/inside", format!("{FUNCTIONS}\n{inside}"));
+    alongside(f, &format!("ib {flags} -- sh $W/inside"), outside)
+}
+
+/// As `during`, with the standard streams on a terminal. It gives what the terminal showed.
+fn on_a_terminal(f: &Fixture, flags: &str, inside: &str, outside: &str) -> String {
+    f.write("$W/inside", format!("{FUNCTIONS}\n{inside}"));
+    let launch = format!("SHELL=/bin/sh script -qec 'exec ib {flags} -- sh $W/inside' /dev/null");
+    alongside(f, &launch, outside).exits(0, "").out.replace('\r', "")
+}
+
+/// With an empty `outside`, the command is not expected to pause.
+fn alongside(f: &Fixture, launch: &str, outside: &str) -> Ran {
+    if outside.is_empty() {
+        return f.sh(launch);
+    }
+    f.sh(&format!(
+        "{FUNCTIONS}
+        rm -f $R/up $R/go; trap 'touch $R/go' EXIT
+        {launch} &
+        launched=$!; await test -s $R/up
+        {outside}
+        touch $R/go; trap - EXIT; wait $launched"
+    ))
+}
+
+/// Runs a test in the modes that can overlay, where the kernel has overlays and there is a terminal.
+fn with_overlays(modes: &[&'static str], test: impl Fn(&Fixture)) {
+    if !kernel_has_overlays() {
+        return each_user(|f| drop(f.rejects("ib --watch --overlay $O", "needs Linux 6.6")));
+    }
+    if have_programs(&["script"]) {
+        each_mode(modes, test);
+    }
+}
+
+#[test]
+fn the_command_inherits_nothing_from_the_watcher() {
+    each_mode(MODES, |f| {
+        let list = "sh -c 'ls /proc/$$/fd; grep -E \"^Sig(Blk|Ign)\" /proc/self/status'";
+        let plain = f.ok(&format!("ib -- {list}"));
+        assert_eq!(f.ok(&format!("ib --watch --snapshot $W/saved -- {list}")), plain);
+        assert_eq!(f.ok(&format!("ib --watch --explain -- {list}")), plain);
+    });
+}
+
+#[test]
+fn the_command_goes_on_when_the_watcher_is_killed() {
+    each_user(|f| {
+        for name in ["ib-watcher", "ib-rules"] {
+            let kill = format!("kill -KILL $(await named {name})");
+            let ran = during(f, "--watch", "pause; echo on; exit 7", &kill).exits(7, "died");
+            assert_eq!(ran.out, "on");
+        }
+    });
+}
+
+#[test]
+fn a_stuck_watcher_delays_no_signal_and_can_be_interrupted() {
+    each_user(|f| {
+        let outside = "watcher=$(await named ib-watcher); kill -STOP $watcher
+            kill -USR1 $launched; await test -e signalled
+            gone() { kill -TERM $launched; ! test -e /proc/$watcher; }
+            await test ! -e /proc/$(cat up); await gone 2>/dev/null";
+        let inside = "trap 'touch signalled; exit 7' USR1; pause";
+        during(f, "--watch", inside, outside).exits(7, "interrupted");
+    });
+}
+
+#[test]
+fn the_watcher_ends_when_inbounds_is_killed() {
+    each_user(|f| {
+        let outside = "all=\"$(await named ib-watcher) $(await named ib-rules) $(cat up)\"
+            kill -KILL $launched
+            gone() { ! grep -qs '^State:.[^Z]' /proc/$1/status; }
+            for pid in $all; do await gone $pid; done";
+        during(f, "--watch", "pause", outside).exits(137, "");
+    });
+}
+
+#[test]
+fn watching_leaves_leftovers_alone() {
+    each_user(|f| {
+        let daemon = "sh -c 'sleep 100 >/dev/null 2>&1 & echo $!'";
+        let pid = f.ok(&format!("ib --watch -- {daemon}"));
+        f.ok(&format!("grep -q '^State:.[^Z]' /proc/{pid}/status; kill {pid}"));
+    });
+}

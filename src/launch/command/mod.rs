@@ -1,11 +1,16 @@
 //! Starting a confined command from a caller that may have many threads.
 
+#[cfg(unix)]
+mod sys;
+
 use std::ffi::OsStr;
+#[cfg(unix)]
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::process::{self, Child, Stdio};
+use std::process::{self, Child, ExitStatus, Stdio};
 
 use super::helper::HelperRequest;
-use crate::error::{Error, error};
+use crate::error::{Error, Step, error};
 use crate::launch::{self, Purpose};
 use crate::plan::Plan;
 use crate::policy::Policy;
@@ -36,7 +41,7 @@ impl Plan {
             environment: Vec::new(),
             reads_warnings: false,
         };
-        Command { request, directory: None, streams: [None, None, None] }
+        Command { request, directory: None, streams: [None, None, None], group: Group::Callers }
     }
 
     /// The directory that holds the root's snapshots, if the plan takes them. Their names are
@@ -56,6 +61,17 @@ pub struct Command {
     request: HelperRequest,
     directory: Option<PathBuf>,
     streams: [Option<Stdio>; 3],
+    group: Group,
+}
+
+/// The process group that a command starts in.
+enum Group {
+    Callers,
+    #[cfg(unix)]
+    Own,
+    /// The first of a new session, which has this controlling terminal.
+    #[cfg(unix)]
+    OnTerminal(OwnedFd),
 }
 
 /// A command that [`Command::start`] has started.
@@ -68,6 +84,32 @@ pub struct Started {
     pub warnings: Vec<String>,
     /// The copy of the root that was taken first, if the plan takes snapshots.
     pub snapshot: Option<PathBuf>,
+    kills_leftovers: bool,
+}
+
+impl Started {
+    /// Ends the command and all that it started, as if its [`Policy::timeout`] were up: each process
+    /// gets `SIGTERM`, and `SIGKILL` two seconds later. It returns when none of them is left, and
+    /// a watched command's last checkpoint has been taken.
+    ///
+    /// The exit status is 124, or the command's own if it had ended already. Without
+    /// [`Policy::kill_leftovers`] this fails with [`ErrorKind::Usage`](crate::ErrorKind::Usage),
+    /// and the command goes on.
+    pub fn stop(&mut self) -> Result<ExitStatus, Error> {
+        if !self.kills_leftovers {
+            return Err(error!(
+                Usage,
+                "Started::stop needs a contained command whose policy has kill_leftovers"
+            ));
+        }
+        let action = "stop the command";
+        // Until the child is reaped, no other process can have its pid.
+        #[cfg(target_os = "linux")]
+        if self.child.try_wait().step(action)?.is_none() {
+            crate::extras::resident::request_stop(self.child.id() as i32).step(action)?;
+        }
+        self.child.wait().step(action)
+    }
 }
 
 fn word(text: impl AsRef<OsStr>) -> Word {
@@ -131,8 +173,30 @@ impl Command {
         self
     }
 
+    /// Starts the command in a new process group, whose id is [`Child::id`]. A signal to the
+    /// caller's group, as from Ctrl-C, then does not reach it.
+    #[cfg(unix)]
+    pub fn new_process_group(mut self) -> Self {
+        if matches!(self.group, Group::Callers) {
+            self.group = Group::Own;
+        }
+        self
+    }
+
+    /// Starts the command in a new session and process group, with `terminal` as its controlling
+    /// terminal. It can then open `/dev/tty`, and gets that terminal's Ctrl-C and its hang-up.
+    ///
+    /// `terminal` is the command's side of a pseudo-terminal that no other session has. The
+    /// standard streams are set separately.
+    #[cfg(unix)]
+    pub fn controlling_terminal(mut self, terminal: impl Into<OwnedFd>) -> Self {
+        self.group = Group::OnTerminal(terminal.into());
+        self
+    }
+
     /// Starts the command. `Ok` means that every layer is on, or that the project opted out (see
-    /// [`Plan::is_contained`]). The child is the command itself, unless leftovers are to be killed.
+    /// [`Plan::is_contained`]). The child is the command itself, unless it is watched, or
+    /// its leftovers are to be killed.
     /// After `Err` nothing is running.
     ///
     /// It fails where a rule's path cannot be made, and where a snapshot lacks something that
@@ -148,7 +212,7 @@ impl Command {
     }
 
     fn launch(self) -> Result<Started, Error> {
-        let Self { request, directory, streams } = self;
+        let Self { request, directory, streams, group } = self;
         let variables =
             request.environment.iter().flat_map(|(name, value)| value.iter().chain([name]));
         if request
@@ -166,7 +230,7 @@ impl Command {
                 quote(directory)
             ));
         }
-        start(&request, |command: &mut process::Command| {
+        start(&request, group, |command: &mut process::Command| {
             let [stdin, stdout, stderr] = streams.map(|stream| stream.unwrap_or(Stdio::inherit()));
             command.stdin(stdin).stdout(stdout).stderr(stderr);
             directory.map(|directory| command.current_dir(directory));
@@ -177,13 +241,15 @@ impl Command {
 #[cfg(unix)]
 fn start(
     request: &HelperRequest,
+    group: Group,
     surround: impl FnOnce(&mut process::Command),
 ) -> Result<Started, Error> {
     use std::io::{Read, Write};
-    use std::os::fd::{AsRawFd, OwnedFd};
+    use std::os::fd::AsRawFd;
     use std::os::unix::net::UnixStream;
+    use std::os::unix::process::CommandExt;
 
-    use crate::error::{ErrorKind, Step};
+    use crate::error::ErrorKind;
 
     /// The part of a `contained` event that the plan does not tell. An earlier helper sends none of it.
     #[derive(Default, serde::Deserialize)]
@@ -203,9 +269,23 @@ fn start(
     command.arg(super::helper::SENTINEL).arg(theirs.as_raw_fd().to_string());
     crate::boundary::unix::sys::pass_descriptor(&mut command, theirs);
     surround(&mut command);
+    let takes_terminal = matches!(group, Group::OnTerminal(_));
+    match group {
+        Group::Callers => {}
+        Group::Own => {
+            command.process_group(0);
+        }
+        Group::OnTerminal(terminal) => {
+            // This copy has a number above 2 too.
+            sys::take_terminal(&mut command, terminal.try_clone().step(action)?);
+        }
+    }
     // `auto` enforces less where something is unavailable, which a passing shortage is not.
     let mut child = { command }.spawn().step(action).map_err(|error| match error.errno {
         Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | libc::ETXTBSY) => error,
+        Some(libc::ENOTTY | libc::EPERM) if takes_terminal => error
+            .with_kind(ErrorKind::Usage)
+            .and("give controlling_terminal a terminal that no other session has"),
         _ => error.with_kind(ErrorKind::Unavailable),
     })?;
 
@@ -226,7 +306,8 @@ fn start(
         let StartReport { warnings, snapshot, snapshot_bytes } =
             serde_json::from_str(line).unwrap_or_default();
         let snapshot = snapshot_bytes.or(snapshot).map(|path| path.0.into());
-        return Ok(Started { child, warnings, snapshot });
+        let kills_leftovers = request.plan.extras.kill_leftovers;
+        return Ok(Started { child, warnings, snapshot, kills_leftovers });
     }
     let _ = child.kill().and_then(|()| child.wait());
     Err(refusal.and_then(|line| serde_json::from_str(line).ok()).unwrap_or_else(|| {
@@ -240,8 +321,6 @@ fn start(
 
 #[cfg(unix)]
 fn find_helper(plan: &Plan) -> Result<PathBuf, Error> {
-    use crate::error::Step;
-
     if let Some(helper) = &plan.helper {
         return std::path::absolute(helper).step("find the helper");
     }
@@ -269,6 +348,7 @@ fn find_helper(plan: &Plan) -> Result<PathBuf, Error> {
 #[cfg(not(unix))]
 fn start(
     request: &HelperRequest,
+    _: Group,
     surround: impl FnOnce(&mut process::Command),
 ) -> Result<Started, Error> {
     let (None, [program, arguments @ ..]) = (request.plan.spec(), &request.command[..]) else {
@@ -287,5 +367,5 @@ fn start(
     }
     surround(&mut command);
     let child = command.spawn().map_err(|cause| Error::cannot_run(&program.0, cause))?;
-    Ok(Started { child, warnings: Vec::new(), snapshot: None })
+    Ok(Started { child, warnings: Vec::new(), snapshot: None, kills_leftovers: false })
 }

@@ -1,0 +1,58 @@
+//! Mounting a restriction again, after the host has replaced its path and the kernel has dropped it.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use nix::sched::{CloneFlags, setns};
+use rustix::fs::{self, Mode, ResolveFlags};
+
+use super::place;
+use super::stand_ins::{self, HANDLE, StandIns};
+use super::sys::{Change, change_mount};
+use crate::boundary::{Access, Kind};
+use crate::error::{Result, Step};
+use crate::text::quote;
+
+/// The namespaces of a confined command.
+pub(crate) struct CommandNamespaces {
+    pub(crate) user: OwnedFd,
+    pub(crate) mount: OwnedFd,
+}
+
+impl CommandNamespaces {
+    /// Moves this process, which must have one thread, into them for good.
+    pub(crate) fn join(&self) -> Result<Joined> {
+        setns(&self.user, CloneFlags::CLONE_NEWUSER)
+            .and_then(|()| setns(&self.mount, CloneFlags::CLONE_NEWNS))
+            .step("enter the command's namespaces")?;
+        Ok(Joined(()))
+    }
+}
+
+/// This process sees the command's mounts, and may add to them.
+pub(crate) struct Joined(());
+
+impl Joined {
+    /// Restricts what is now at `path`, whatever its kind. It only ever takes access
+    /// away: what was an overlay becomes read-only, and so would a grant.
+    pub(crate) fn restrict(&self, path: &Path, access: Access) -> Result<()> {
+        let target = fs::openat2(fs::CWD, path, HANDLE, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+            .step(format_args!("open {}", quote(path)))?;
+        let mut store = StandIns::default();
+        let is_directory = place::identify(&target, path)?.kind == Kind::Directory;
+        let mount = match access {
+            Access::Scratch if is_directory => {
+                return place::put(&stand_ins::scratch(path)?, target, path);
+            }
+            Access::Hide if is_directory => store.directory(),
+            Access::Hide | Access::Scratch => store.file(b""),
+            Access::Protect | Access::Overlay | Access::Write => place::clone(&target, path),
+        };
+        let outcome = mount.and_then(|mount| {
+            change_mount(&mount, c"", Change::ReadOnlyTree)
+                .step(format_args!("make the mount at {} read-only", quote(path)))?;
+            place::put(&mount, target, path)
+        });
+        store.detach().and(outcome)
+    }
+}

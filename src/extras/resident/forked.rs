@@ -1,0 +1,64 @@
+//! Work that is done in a process of its own. If it is slow or crashes, its parent is unharmed.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::process::{self, Pid, WaitOptions};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::sys;
+
+/// A child process that sends one answer and exits.
+pub(crate) struct Forked<T> {
+    pub(super) pid: Pid,
+    answer: UnixStream,
+    kind: PhantomData<T>,
+}
+
+impl<T: Serialize + DeserializeOwned> Forked<T> {
+    /// Calls `work` in a copy of this process, which must have one thread.
+    pub(crate) fn start(work: impl FnOnce() -> T) -> io::Result<Self> {
+        Self::start_without((), work).0
+    }
+
+    /// As `start`. The child drops `parents_own` first, and the parent gets it back.
+    pub(super) fn start_without<O>(
+        parents_own: O,
+        work: impl FnOnce() -> T,
+    ) -> (io::Result<Self>, O) {
+        let mut theirs = match UnixStream::pair().and_then(|pair| Ok((pair, sys::fork()?))) {
+            Ok(((_, theirs), None)) => theirs,
+            Ok(((answer, _), Some(pid))) => {
+                return (Ok(Self { pid, answer, kind: PhantomData }), parents_own);
+            }
+            Err(cause) => return (Err(cause), parents_own),
+        };
+        drop(parents_own);
+        let mut line = serde_json::to_vec(&work()).unwrap_or_default();
+        line.push(b'\n');
+        let _ = theirs.write_all(&line);
+        sys::exit()
+    }
+
+    /// Waits for the answer. `None` means that the child died without giving one.
+    pub(crate) fn answer(&self) -> Option<T> {
+        let mut line = String::new();
+        BufReader::new(&self.answer).read_line(&mut line).ok()?;
+        serde_json::from_str(&line).ok()
+    }
+
+    /// Waits for the child to exit.
+    pub(crate) fn reap(self) {
+        let _ = process::waitpid(Some(self.pid), WaitOptions::empty());
+    }
+}
+
+/// It turns readable when `answer` has something to read.
+impl<T> AsFd for Forked<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.answer.as_fd()
+    }
+}

@@ -1,0 +1,32 @@
+//! Looking paths up without following a symlink, in any of their components.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
+use rustix::io::Result;
+
+/// A handle for what is at `path`, even if that is a symlink.
+pub(super) fn open(from: impl AsFd, path: &Path) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    fs::openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+pub(super) fn status(from: impl AsFd, path: &Path) -> Result<Statx> {
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
+    fs::statx(open(from, path)?, c"", AtFlags::EMPTY_PATH, wanted)
+}
+
+/// The status of an absolute path as the host has it, and not as the command sees it.
+pub(super) fn on_host(path: &Path) -> Option<Statx> {
+    status(fs::CWD, path).ok()
+}
+
+pub(super) fn file_type(status: &Statx) -> FileType {
+    FileType::from_raw_mode(status.stx_mode.into())
+}
+
+/// The time of the last change to the content, in seconds and nanoseconds.
+pub(super) fn modified(status: &Statx) -> (i64, u32) {
+    (status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec)
+}

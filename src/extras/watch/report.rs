@@ -1,0 +1,112 @@
+//! What a person is told when the command has ended. Each subject gets one line at most.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::RuleFindings;
+use super::displaced::Fate;
+use crate::paths::{anchor, overlap};
+use crate::policy::presets::Catalogue;
+use crate::policy::variables::expand;
+use crate::text::{Word, quote};
+
+/// A line names this many things, and counts the rest.
+const MOST_NAMED: usize = 4;
+
+/// Directories in the home in which each tool has a directory of its own.
+const SHARED_BY_TOOLS: [&str; 5] = [".cache", ".config", ".local", ".local/share", ".local/state"];
+
+pub(super) fn lines(root: &Path, home: Option<&Path>, findings: &RuleFindings) -> Vec<String> {
+    let mut report = ClosingReport { root, home, lines: Vec::new() };
+    report.add_discarded(findings);
+    report.add_displaced(findings);
+    report.lines
+}
+
+struct ClosingReport<'a> {
+    root: &'a Path,
+    home: Option<&'a Path>,
+    lines: Vec<String>,
+}
+
+impl ClosingReport<'_> {
+    fn add_discarded(&mut self, findings: &RuleFindings) {
+        let work = findings.discarded.work.iter().map(|path| self.name(path.as_path()));
+        self.add_list("written in an overlay, and now discarded", work.collect());
+
+        let (Some(home), state) = (self.home, &findings.discarded.tool_state) else { return };
+        let owners: BTreeSet<PathBuf> =
+            state.iter().map(|path| tool_directory(path.as_path(), home)).collect();
+        let names: Vec<String> = owners.iter().map(|path| self.name(path)).collect();
+        if names.is_empty() {
+            return;
+        }
+        let mut line = format!("tools' state, discarded: {}", list(&names));
+        let flags: Vec<String> =
+            presets_that_keep(state, home).iter().map(|name| format!("-p {name}")).collect();
+        if !flags.is_empty() {
+            line += &format!("; {} would keep such state", flags.join(" "));
+        }
+        self.lines.push(line);
+    }
+
+    fn add_displaced(&mut self, findings: &RuleFindings) {
+        for (fate, heading) in [
+            (Fate::PutBack, "replaced from outside, and restricted again"),
+            (Fate::Removed, "removed from outside"),
+            (Fate::GrantLost, "replaced from outside, so later writes there were refused or lost"),
+        ] {
+            let displaced = findings.displaced.iter().filter(|rule| rule.fate == fate);
+            self.add_list(heading, displaced.map(|rule| self.name(&rule.path)).collect());
+        }
+    }
+
+    fn add_list(&mut self, heading: &str, items: Vec<String>) {
+        if !items.is_empty() {
+            self.lines.push(format!("{heading}: {}", list(&items)));
+        }
+    }
+
+    /// A path from the root or from the home directory, where it lies in either.
+    fn name(&self, path: &Path) -> String {
+        let beneath =
+            |top: &Path| path.strip_prefix(top).ok().filter(|rest| rest.iter().next().is_some());
+        match (beneath(self.root), self.home.and_then(beneath)) {
+            (Some(rest), _) => quote(rest).to_string(),
+            (None, Some(rest)) => format!("~/{}", quote(rest)),
+            (None, None) => quote(path).to_string(),
+        }
+    }
+}
+
+fn list(items: &[String]) -> String {
+    match items.split_at_checked(MOST_NAMED) {
+        Some((named, rest)) if rest.len() > 1 => {
+            format!("{} and {} more", named.join(", "), rest.len())
+        }
+        _ => items.join(", "),
+    }
+}
+
+/// The entry that one tool has in the home directory, or in a directory that tools share.
+fn tool_directory(path: &Path, home: &Path) -> PathBuf {
+    let is_shared = |parent: &Path| {
+        parent == home || SHARED_BY_TOOLS.iter().any(|shared| home.join(shared) == parent)
+    };
+    path.ancestors().find(|own| own.parent().is_some_and(is_shared)).unwrap_or(path).to_owned()
+}
+
+/// The built-in presets that grant some of these paths.
+fn presets_that_keep(paths: &[Word], home: &Path) -> Vec<&'static str> {
+    let Ok(catalogue) = Catalogue::new(&[]) else { return Vec::new() };
+    let keeps = |template: &str| {
+        let granted = expand(template, |name| std::env::var_os(name)).ok();
+        let granted = granted.and_then(|granted| anchor(&granted, home, Some(home)).ok());
+        granted.is_some_and(|granted| paths.iter().any(|path| overlap(path.as_path(), &granted)))
+    };
+    let presets = catalogue.names().filter_map(|name| catalogue.get(name).ok());
+    let fitting = presets.filter(|preset| {
+        preset.section.entries.iter().any(|entry| entry.access.is_grant() && keeps(&entry.path))
+    });
+    fitting.map(|preset| preset.name).collect()
+}

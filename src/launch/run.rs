@@ -58,14 +58,14 @@ pub(crate) struct Explanation {
 /// As `run`, and always beneath the resident processes.
 #[cfg(target_os = "linux")]
 pub(crate) fn stay(
-    prepared: Prepared,
+    mut prepared: Prepared,
     command: &[OsString],
     status: &mut Status,
     explanation: Option<Explanation>,
     say: Option<fn(&str)>,
 ) -> Result<u8> {
     let (observer, observe) = explanation.map(|it| (it.observer, it.observe)).unzip();
-    let (companion, handover) = watch::prepare(&prepared.plan, say)?.unzip();
+    let (companion, handover) = watch::prepare(&prepared.plan, prepared.run.take(), say)?.unzip();
     let extras = &prepared.plan.extras;
     let duties = resident::Duties {
         flag: match resident_flag(extras) {

@@ -29,6 +29,12 @@ pub(super) struct Discarded {
     pub(super) tool_state: Vec<Word>,
 }
 
+impl Discarded {
+    pub(super) fn paths(&self) -> Vec<PathBuf> {
+        self.work.iter().chain(&self.tool_state).map(|word| word.as_path().to_owned()).collect()
+    }
+}
+
 pub(super) fn find(spec: &Spec, home: Option<&Path>, view: &CommandView) -> Discarded {
     let mut search =
         OverlaySearch { spec, home, work: BTreeSet::new(), tool_state: BTreeSet::new() };

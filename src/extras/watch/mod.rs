@@ -13,6 +13,7 @@
 //! | `report` | What a person is told at the end |
 //! | `lookup` | Looking paths up without following a symlink |
 
+mod checkpoints;
 mod discarded;
 mod displaced;
 mod lookup;
@@ -25,6 +26,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use self::checkpoints::Checkpoints;
 use self::discarded::Discarded;
 use self::displaced::{Displaced, Grants};
 use self::view::CommandView;
@@ -32,22 +34,35 @@ pub(crate) use self::view::Handover;
 use crate::boundary::Spec;
 use crate::error::{Result, Step, describe};
 use crate::extras::resident::{Companion, EndOfRun, Forked};
+use crate::extras::snapshot::Run;
 use crate::plan::Plan;
 
 /// Gives the watcher, and what the command's process must confine itself with. `None` means that
 /// the plan is not watched. `say` shows a message to a person, if there is one.
-pub(crate) fn prepare(plan: &Plan, say: Option<fn(&str)>) -> Result<Option<(Companion, Handover)>> {
+pub(crate) fn prepare(
+    plan: &Plan,
+    run: Option<Run>,
+    say: Option<fn(&str)>,
+) -> Result<Option<(Companion, Handover)>> {
     let (true, Some(spec)) = (plan.extras.watch, plan.spec()) else { return Ok(None) };
     let (from_command, to_watcher) = UnixStream::pair().step("start the process for --watch")?;
     let on_terminal = if io::stderr().is_terminal() { say } else { None };
+    // This comes before the command starts, and lasts until the watcher has done.
+    let mark = run.as_ref().map(Run::mark_watched).transpose();
     let watch = Watch {
+        checkpoints: Checkpoints::new(plan),
         grants: Grants::note(spec),
         spec: spec.clone(),
         home: plan.home.clone(),
+        run,
         from_command,
         wants_report: on_terminal.is_some(),
     };
-    let work = move |end: &EndOfRun| watch.work(end);
+    let work = move |end: &EndOfRun| {
+        let mut messages = watch.work(end);
+        messages.extend(mark.err().map(|error| format!("undo did not wait for this run: {error}")));
+        messages
+    };
     let if_slow = move || {
         if let Some(say) = on_terminal {
             say("the command has ended; saving and comparing its work, which Ctrl-C skips");
@@ -60,6 +75,9 @@ pub(crate) fn prepare(plan: &Plan, say: Option<fn(&str)>) -> Result<Option<(Comp
 struct Watch {
     spec: Spec,
     home: Option<PathBuf>,
+    /// `None` without a snapshot.
+    run: Option<Run>,
+    checkpoints: Option<Checkpoints>,
     grants: Grants,
     from_command: UnixStream,
     wants_report: bool,
@@ -75,9 +93,14 @@ struct RuleFindings {
 }
 
 impl Watch {
-    fn work(self, end: &EndOfRun) -> Vec<String> {
+    fn work(mut self, end: &EndOfRun) -> Vec<String> {
         let _ = rustix::thread::set_name(c"ib-watcher");
         let rules = Forked::start(|| self.follow_rules(end));
+        let mut saving = self.checkpoints.take().zip(self.run.as_ref());
+        if let Some((checkpoints, run)) = &mut saving {
+            checkpoints.take_until(end, run);
+        }
+
         let failed = |why: &str| RuleFindings {
             warnings: vec![format!("the rules were not watched to the end: {why}")],
             ..RuleFindings::default()
@@ -87,6 +110,15 @@ impl Watch {
             Err(cause) => failed(&format!("cannot start a process: {}", describe(cause))),
         };
         let mut messages = std::mem::take(&mut findings.warnings);
+        // This goes first, as the user may not wait for the last checkpoint.
+        if let Some(run) = &self.run {
+            let displaced: Vec<PathBuf> =
+                findings.displaced.iter().map(|rule| rule.path.clone()).collect();
+            if let Err(error) = run.record_findings(&findings.discarded.paths(), &displaced) {
+                messages.push(format!("diff will not show what the watcher found: {error}"));
+            }
+        }
+        messages.extend(saving.and_then(|(checkpoints, run)| checkpoints.take_last(run)));
         if self.wants_report {
             let (root, home) = (&self.spec.root, self.home.as_deref());
             messages.extend(report::lines(root, home, &findings));

@@ -452,3 +452,20 @@ fn a_controlling_terminal_must_be_a_terminal() {
         assert!(!f.path("ran").exists());
     });
 }
+
+#[test]
+fn checkpoints_take_any_interval() {
+    with_policy(|f, policy| {
+        for (interval, text) in [(Duration::ZERO, "often"), (Duration::MAX, "seldom")] {
+            let policy = policy.clone().snapshot(f.path("$W/saved")).kill_leftovers(true);
+            let plan = policy.watch(true).checkpoint_every(Some(interval)).resolve().unwrap();
+            let (mut started, _) = first_line(&plan, &format!("touch {text}; echo; sleep 100"));
+            let is_saved = || f.sh(&format!("ls $W/saved/*/*.checkpoint/{text}")).status.success();
+            if interval.is_zero() {
+                eventually(is_saved);
+            }
+            assert_eq!(started.stop().unwrap().code(), Some(124));
+            assert!(is_saved());
+        }
+    });
+}

@@ -1,6 +1,7 @@
 //! `--watch` and `--timeout`.
 #![cfg(target_os = "linux")]
 
+mod checkpoints;
 mod discarded;
 mod displaced;
 mod timeout;

@@ -1,0 +1,123 @@
+//! When checkpoints are taken.
+
+use std::path::PathBuf;
+
+use super::during;
+use crate::common::*;
+
+const WATCHED: &str = "--watch --snapshot $W/saved";
+
+/// A shell function: whether some checkpoint has this line in this file.
+const SAVED: &str = r#"saved() { grep -qsx "$2" $W/saved/*/*.checkpoint/$1; }"#;
+
+/// The checkpoints of the root, oldest first.
+fn checkpoints(f: &Fixture) -> Vec<PathBuf> {
+    let names = f.ok("find $W/saved/root-* -maxdepth 1 -name '*.checkpoint' | sort");
+    names.lines().map(PathBuf::from).collect()
+}
+
+#[test]
+fn the_end_of_a_run_is_saved() {
+    each_mode(MODES, |f| {
+        during(f, WATCHED, "echo last >src/main; exit 7", "").exits(7, "");
+        let [checkpoint] = &checkpoints(f)[..] else { panic!("{:?}", checkpoints(f)) };
+        assert_eq!(std::fs::read_to_string(checkpoint.join("src/main")).unwrap(), "last\n");
+    });
+}
+
+#[test]
+fn the_end_is_saved_under_explain_and_after_a_time_limit() {
+    each_user(|f| {
+        during(f, &format!("{WATCHED} --explain"), "echo explained >src/main", "").exits(0, "");
+        f.ok(&format!("{SAVED}; saved src/main explained"));
+        let inside = "trap 'echo late >src/main; exit' TERM; sleep 100 & wait";
+        during(f, &format!("{WATCHED} --timeout 1s"), inside, "").exits(124, "");
+        f.ok(&format!("{SAVED}; saved src/main late"));
+    });
+}
+
+#[test]
+fn the_end_is_saved_when_inbounds_is_killed() {
+    each_user(|f| {
+        let inside = "trap 'echo last >src/main; exit' TERM; pause";
+        let outside = format!("{SAVED}; kill -KILL $launched; await saved src/main last");
+        during(f, &format!("{WATCHED} --kill-leftovers"), inside, &outside).exits(137, "");
+    });
+}
+
+#[test]
+fn work_is_saved_at_the_interval() {
+    each_user(|f| {
+        let flags = format!("{WATCHED} --checkpoint-every 100ms");
+        let outside = format!("{SAVED}; await saved notes draft");
+        during(f, &flags, "echo draft >notes; pause; rm notes", &outside).exits(0, "");
+    });
+}
+
+#[test]
+fn a_commit_is_saved_long_before_the_interval_even_without_a_reflog() {
+    unprivileged(|f| {
+        f.git_init();
+        f.ok("git config core.logAllRefUpdates false; rm -r .git/logs");
+        let inside = "echo work >src/main; git commit -qam work; pause; rm -rf .git/objects src";
+        let outside = format!("{SAVED}; await saved .git/refs/heads/main $(git rev-parse HEAD)");
+        during(f, &format!("{WATCHED} --checkpoint-every 1h"), inside, &outside).exits(0, "");
+    });
+}
+
+#[test]
+fn a_commit_in_a_linked_work_tree_saves_the_shared_git_directory() {
+    unprivileged(|f| {
+        f.git_init();
+        f.ok("mv $R $W/main; mkdir $R; git -C $W/main worktree add -q -b team/task $R");
+        let inside = "git commit -q --allow-empty -m work; pause";
+        let outside =
+            "saved() { grep -qs $(git rev-parse HEAD) $W/saved/main.git-*/*/refs/heads/team/task; }
+            await saved";
+        during(f, &format!("{WATCHED} --preset git"), inside, outside).exits(0, "");
+    });
+}
+
+#[test]
+fn an_unchanged_tree_makes_no_checkpoint() {
+    each_user(|f| {
+        during(f, &format!("{WATCHED} --checkpoint-every 100ms"), "sleep 0.3", "").exits(0, "");
+        assert_eq!(checkpoints(f), [] as [PathBuf; 0]);
+    });
+}
+
+#[test]
+fn never_turns_off_the_last_checkpoint_too() {
+    each_user(|f| {
+        during(f, &format!("{WATCHED} --checkpoint-every never"), "touch new", "").exits(0, "");
+        assert!(f.path("new").exists() && checkpoints(f).is_empty());
+    });
+}
+
+#[test]
+fn a_checkpoint_that_fails_is_reported_and_the_command_keeps_its_status() {
+    each_user(|f| {
+        let outside = "mv $W/saved $W/moved; touch $W/saved";
+        let ran = during(f, WATCHED, "pause; echo on; exit 7", outside);
+        assert_eq!(ran.exits(7, "the last checkpoint was skipped: ").out, "on");
+    });
+}
+
+#[test]
+fn ctrl_c_ends_a_last_checkpoint_that_is_kept_waiting() {
+    if !have_programs(&["flock"]) {
+        return;
+    }
+    each_user(|f| {
+        f.write("$W/inside", format!("{}\npause; touch new; exit 7", super::FUNCTIONS));
+        let outside = "watcher=$(await named ib-watcher); exec 9<$(echo $W/saved/*/.lock); flock 9
+            touch go; await test ! -e /proc/$(cat up)
+            gone() { kill -INT $launched; ! test -e /proc/$watcher; }; await gone 2>/dev/null";
+        let launch = format!("op heed-signals ib {WATCHED} -- sh $W/inside");
+        super::alongside(f, &launch, outside).exits(7, "the last checkpoint may be missing");
+        assert!(checkpoints(f).is_empty());
+        // The store is none the worse for it.
+        during(f, WATCHED, "touch newer", "").exits(0, "");
+        assert!(checkpoints(f)[0].join("newer").exists());
+    });
+}

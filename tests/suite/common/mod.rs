@@ -9,6 +9,8 @@
 //! a mode which needs it must be refused. `INBOUNDS_TEST_NO_NAMESPACES` says the same of a
 //! container's filter and the modes that mount. `INBOUNDS_TEST_HOST_LACKS` lists what a test may
 //! skip for even in CI, with commas between: for example `root,Landlock ABI 9`.
+//! `INBOUNDS_TEST_ONE_USER` makes `each_user` and `each_mode` leave out the second, unprivileged
+//! user under root. It is for a CI that also runs the whole suite as such a user.
 #![allow(dead_code)]
 
 use std::io::Write;
@@ -105,8 +107,10 @@ pub fn forbids_namespaces() -> bool {
     env::var_os("INBOUNDS_TEST_NO_NAMESPACES").is_some()
 }
 
-fn users() -> Vec<Option<u32>> {
-    if is_root() { vec![None, Some(UNPRIVILEGED)] } else { vec![None] }
+/// Whom `each_user` and `each_mode` run a test as. `None` is ourselves.
+pub fn users() -> Vec<Option<u32>> {
+    let has_second_user = is_root() && env::var_os("INBOUNDS_TEST_ONE_USER").is_none();
+    if has_second_user { vec![None, Some(UNPRIVILEGED)] } else { vec![None] }
 }
 
 fn run(users: &[Option<u32>], modes: &[&'static str], test: impl Fn(&Fixture)) {
@@ -201,7 +205,13 @@ impl Fixture {
         }
         cfg!(target_os = "macos")
             || ((mode == "mounts" || have("landlock", abi() > 0))
-                && (mode == "landlock" || have("namespaces", self.ok("op mount src") == "ok")))
+                && (mode == "landlock" || have("namespaces", self.can_mount())))
+    }
+
+    /// Whether this user can mount in a user namespace. It is tried once for each user.
+    fn can_mount(&self) -> bool {
+        static ANSWERS: [OnceLock<bool>; 2] = [OnceLock::new(), OnceLock::new()];
+        *ANSWERS[usize::from(self.user.is_some())].get_or_init(|| self.ok("op mount src") == "ok")
     }
 
     pub fn is_root(&self) -> bool {

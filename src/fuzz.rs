@@ -41,5 +41,7 @@ pub fn git(bytes: &[u8]) {
 
 /// An ssh configuration.
 pub fn ssh(bytes: &[u8]) {
-    assert!(plan::gather::ssh::includes(bytes).iter().all(|path| !path.as_os_str().is_empty()));
+    assert!(
+        plan::restrictions::ssh::includes(bytes).iter().all(|path| !path.as_os_str().is_empty())
+    );
 }

@@ -12,7 +12,7 @@ use crate::text::quote;
 /// The source that our own overlays and scratch space are mounted with.
 pub(crate) const OUR_SOURCE: &str = "inbounds";
 
-/// A plan shares its `Spec` and never edits it.
+/// It is built once and never edited.
 #[derive(Clone, Debug)]
 pub(crate) struct Spec {
     pub(crate) root: PathBuf,
@@ -43,15 +43,12 @@ impl Spec {
 
     /// The access of the deepest rule at or above a resolved path. With none, it is read-only.
     pub(crate) fn access_at(&self, path: &Path) -> Access {
-        self.rule_for(path).map_or(Access::Protect, |rule| rule.access)
+        access_under(&self.rules, path)
     }
 
     /// The rules at or above a resolved path, deepest first.
     pub(crate) fn rules_above(&self, path: &Path) -> impl Iterator<Item = &Rule> {
-        path.ancestors().filter_map(|ancestor| {
-            let found = self.rules.binary_search_by(|rule| order(&rule.path, ancestor));
-            found.ok().map(|index| &self.rules[index])
-        })
+        rules_above(&self.rules, path)
     }
 
     /// The rules at or beneath a resolved path.
@@ -105,6 +102,18 @@ impl Spec {
         }
         Ok(())
     }
+}
+
+fn rules_above<'a>(rules: &'a [Rule], path: &Path) -> impl Iterator<Item = &'a Rule> {
+    path.ancestors().filter_map(|ancestor| {
+        let found = rules.binary_search_by(|rule| order(&rule.path, ancestor));
+        found.ok().map(|index| &rules[index])
+    })
+}
+
+/// As `Spec::access_at`, for sorted rules that are not in a `Spec` yet.
+pub(crate) fn access_under(rules: &[Rule], path: &Path) -> Access {
+    rules_above(rules, path).next().map_or(Access::Protect, |rule| rule.access)
 }
 
 /// Whether a path is absolute and spelt in the one way that a resolved path is.

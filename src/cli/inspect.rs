@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::extras::compat;
 use crate::launch::event;
 use crate::plan::{Plan, Skipped, Unenforced};
-use crate::policy::json::Entry;
+use crate::policy::json::PolicyEntry;
 use crate::policy::presets::{Catalogue, Preset};
 use crate::policy::{Naming, PolicyFile};
 use crate::text::{printable, quote, table, with_path};
@@ -131,11 +131,17 @@ pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
         catalogue.names().map(|name| catalogue.get(name)).collect::<Result<Vec<Preset<'_>>>>()?;
     if json {
         let describe = |Preset { name, section, file, .. }: &Preset<'_>| {
-            let rules =
-                section.entries.iter().map(|Entry { access, path, naming, .. }| match naming {
+            let rules = section.entries.iter().map(
+                |PolicyEntry { access, path, naming, .. }| match naming {
                     Naming::Literal(_) => json!({"access": access, "path": path}),
-                    Naming::Pattern => json!({"access": access, "path": path, "glob": true}),
-                });
+                    Naming::Pattern { except } if except.is_empty() => {
+                        json!({"access": access, "path": path, "glob": true})
+                    }
+                    Naming::Pattern { except } => {
+                        json!({"access": access, "path": path, "glob": true, "except": except})
+                    }
+                },
+            );
             json!({
                 "name": name,
                 "description": section.description,

@@ -6,7 +6,9 @@
 pub(crate) mod accounts;
 pub(crate) mod file;
 pub(crate) mod git;
-pub(crate) mod sys;
+pub(crate) mod pattern;
+pub(crate) mod permissions;
+mod sys;
 pub(crate) mod walk;
 
 pub(crate) use self::walk::{Found, Resolver, is_absent, look, unless_absent, walk};

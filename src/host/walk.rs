@@ -1,6 +1,7 @@
 //! Resolving a path as the kernel does, while noting each symlink on the way.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
@@ -14,11 +15,11 @@ use crate::text::quote;
 const MOST_LINKS: usize = 40;
 
 /// What one name in a directory is, and where it points if it is a symlink.
-pub(crate) type Entry = (Object, Option<PathBuf>);
+pub(crate) type Sighting = (Object, Option<PathBuf>);
 
-type Look<'a> = dyn FnMut(&Path) -> io::Result<Entry> + 'a;
+type Look<'a> = dyn FnMut(&Path) -> io::Result<Sighting> + 'a;
 
-pub(crate) fn look(path: &Path) -> io::Result<Entry> {
+pub(crate) fn look(path: &Path) -> io::Result<Sighting> {
     let object = Object::of(&fs::symlink_metadata(path)?);
     let target = (object.kind == Kind::Symlink).then(|| fs::read_link(path));
     Ok((object, target.transpose()?))
@@ -33,18 +34,18 @@ pub(crate) struct Found {
     /// How many of the last components do not exist.
     pub(crate) missing: usize,
     pub(crate) links: Vec<Place>,
-    pub(crate) retraced: Vec<Retraced>,
+    pub(crate) dot_dots: Vec<DotDotAfterSymlink>,
 }
 
 /// A symlink that a later `..` steps back out of. It moves the result, wherever it lies.
 #[derive(Clone, Debug)]
-pub(crate) struct Retraced {
+pub(crate) struct DotDotAfterSymlink {
     pub(crate) link: PathBuf,
     /// Where the path would lead with a directory in the link's place.
     pub(crate) otherwise: PathBuf,
 }
 
-impl Retraced {
+impl DotDotAfterSymlink {
     fn new(link: &Path, rest: &Path) -> Self {
         let mut otherwise = link.to_owned();
         for component in rest.components() {
@@ -60,18 +61,18 @@ impl Retraced {
 /// A `..` follows this path, which is no directory. That does not count as absence: a run that
 /// removed the directory has left in place what the whole path used to lead to.
 #[derive(Debug)]
-struct NoWayBack(PathBuf);
+struct DotDotAfterMissing(PathBuf);
 
-impl fmt::Display for NoWayBack {
+impl fmt::Display for DotDotAfterMissing {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "`..` follows {}, where there is no directory", quote(&self.0))
     }
 }
 
-impl std::error::Error for NoWayBack {}
+impl std::error::Error for DotDotAfterMissing {}
 
-pub(crate) fn has_no_way_back(cause: &io::Error) -> bool {
-    cause.get_ref().is_some_and(|inner| inner.is::<NoWayBack>())
+pub(crate) fn is_dot_dot_after_missing(cause: &io::Error) -> bool {
+    cause.get_ref().is_some_and(|inner| inner.is::<DotDotAfterMissing>())
 }
 
 /// Resolves an absolute path one component at a time, asking `look` about each.
@@ -79,20 +80,31 @@ pub(crate) fn walk(path: &Path, follow_last: bool, look: &mut Look<'_>) -> io::R
     walk_on(Found::default(), path, follow_last, look)
 }
 
-/// For a path that nothing can be at: the last place on the way to it, and the links to there.
-pub(crate) fn to_dead_end(path: &Path) -> io::Result<Found> {
+/// For a path where nothing can exist, such as `file/name`: the last place that the walk reaches,
+/// and the symlinks on the way there.
+fn to_dead_end(path: &Path) -> io::Result<Found> {
     let mut end = Found::default();
     let walked = walk(path, true, &mut |step: &Path| {
         (end.path, end.object, end.missing) = (step.to_owned(), None, 1);
         let (object, target) = look(step)?;
         (end.object, end.missing) = (Some(object), 0);
-        end.links.extend(target.is_some().then(|| Place { path: step.to_owned(), object }));
+        if target.is_some() {
+            end.links.push(Place { path: step.to_owned(), object });
+        }
         Ok((object, target))
     });
     match walked {
-        Err(cause) if is_absent(&cause) || has_no_way_back(&cause) => respell(end),
+        Err(cause) if is_absent(&cause) || is_dot_dot_after_missing(&cause) => respell(end),
         outcome => outcome,
     }
+}
+
+/// How far a path can be followed.
+pub(crate) struct Reach {
+    pub(crate) found: Found,
+    /// `found` is not the path, but what keeps the path absent: a file that stands in place of a
+    /// directory, or a missing directory that `..` follows.
+    pub(crate) is_dead_end: bool,
 }
 
 /// Goes on from where an earlier walk ended.
@@ -110,7 +122,7 @@ fn walk_on(
             if found.object.take().is_some_and(|object| object.kind != Kind::Directory) {
                 return Err(
                     match components.chain([component]).any(|c| c == Component::ParentDir) {
-                        true => io::Error::other(NoWayBack(found.path)),
+                        true => io::Error::other(DotDotAfterMissing(found.path)),
                         false => io::ErrorKind::NotADirectory.into(),
                     },
                 );
@@ -118,7 +130,7 @@ fn walk_on(
             match component {
                 Component::CurDir => {}
                 Component::ParentDir if found.missing > 0 => {
-                    return Err(io::Error::other(NoWayBack(found.path)));
+                    return Err(io::Error::other(DotDotAfterMissing(found.path)));
                 }
                 Component::ParentDir => drop(found.path.pop()),
                 _ => found.path.push(component),
@@ -139,7 +151,9 @@ fn walk_on(
                     }
                     found.links.push(Place { path: found.path.clone(), object });
                     if climbs_out(components.as_path()) {
-                        found.retraced.push(Retraced::new(&found.path, components.as_path()));
+                        found
+                            .dot_dots
+                            .push(DotDotAfterSymlink::new(&found.path, components.as_path()));
                     }
                     found.path.pop();
                     rest = target.join(components.as_path()).into();
@@ -171,7 +185,7 @@ fn respell(mut found: Found) -> io::Result<Found> {
         for link in &mut found.links {
             link.path = on_disk(&link.path, 1)?;
         }
-        for Retraced { link, .. } in &mut found.retraced {
+        for DotDotAfterSymlink { link, .. } in &mut found.dot_dots {
             *link = on_disk(link, 1)?;
         }
     }
@@ -187,23 +201,17 @@ fn without_verbatim_prefix(path: PathBuf) -> PathBuf {
 
 /// Resolves the host's paths, and looks at each directory once however many rules share it.
 #[derive(Default)]
-pub(crate) struct Resolver {
+pub(crate) struct Resolver(RefCell<ResolverMemory>);
+
+#[derive(Default)]
+struct ResolverMemory {
     directories: BTreeMap<OsString, Object>,
     /// The last path's parent, as spelled and as found. Rules tend to come in runs of siblings.
     parent: Option<(OsString, Found)>,
-    /// Each link that a `..` has stepped back out of, with the first path that did so.
-    pub(crate) retraced: BTreeMap<PathBuf, PathBuf>,
+    dot_dots: BTreeMap<PathBuf, PathBuf>,
 }
 
-impl Resolver {
-    pub(crate) fn find(&mut self, path: &Path) -> io::Result<Found> {
-        let found = self.walk(path)?;
-        for Retraced { link, .. } in &found.retraced {
-            self.retraced.entry(link.clone()).or_insert_with(|| path.to_owned());
-        }
-        Ok(found)
-    }
-
+impl ResolverMemory {
     fn walk(&mut self, path: &Path) -> io::Result<Found> {
         let look_once = &mut |step: &Path| {
             if let Some(&object) = self.directories.get(step.as_os_str()) {
@@ -224,15 +232,41 @@ impl Resolver {
             Some((last, found)) if last == spelled.as_os_str() => found,
             slot => &mut slot.insert((spelled.into(), walk(spelled, true, &mut *look_once)?)).1,
         };
-        if !parent.retraced.is_empty() {
+        if !parent.dot_dots.is_empty() {
             return walk(path, true, look_once);
         }
         walk_on(parent.clone(), name.as_ref(), true, look_once)
     }
+}
+
+impl Resolver {
+    pub(crate) fn find(&self, path: &Path) -> io::Result<Found> {
+        let mut memory = self.0.borrow_mut();
+        let found = memory.walk(path)?;
+        for DotDotAfterSymlink { link, .. } in &found.dot_dots {
+            memory.dot_dots.entry(link.clone()).or_insert_with(|| path.to_owned());
+        }
+        Ok(found)
+    }
+
+    /// As `find`, but where the path cannot exist it gives what is in the way.
+    pub(crate) fn reach(&self, path: &Path) -> io::Result<Reach> {
+        match self.find(path) {
+            Err(cause) if is_absent(&cause) || is_dot_dot_after_missing(&cause) => {
+                Ok(Reach { found: to_dead_end(path)?, is_dead_end: true })
+            }
+            outcome => Ok(Reach { found: outcome?, is_dead_end: false }),
+        }
+    }
+
+    /// Each symlink that a `..` has stepped back out of, with the first path that did so.
+    pub(crate) fn into_dot_dots(self) -> BTreeMap<PathBuf, PathBuf> {
+        self.0.into_inner().dot_dots
+    }
 
     /// The place that a path leads to, if something of that kind is there. This takes a failure
     /// for absence, so it serves only where leaving the path out allows the command less.
-    pub(crate) fn optional(&mut self, path: &Path, kinds: &[Kind]) -> Option<Place> {
+    pub(crate) fn optional(&self, path: &Path, kinds: &[Kind]) -> Option<Place> {
         let Found { path, object, .. } = self.find(path).ok()?;
         object.filter(|object| kinds.contains(&object.kind)).map(|object| Place { path, object })
     }

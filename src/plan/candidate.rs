@@ -1,10 +1,12 @@
-//! A request together with what the host has at its path: what `gather` gives and `decide` takes.
+//! A request together with what the host has at its path, and the outcome that `decide` gives it.
 
 use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::boundary::{Access, Creation, Object, Obstacle};
-use crate::error::{Error, error};
+use crate::boundary::Access::{self, Hide, Overlay, Protect, Scratch, Write};
+use crate::boundary::{Creation, Object, Obstacle, Place, Target};
+use crate::error::{Error, describe, error};
 use crate::policy::{Need, Origin};
 use crate::text::quote;
 
@@ -17,45 +19,35 @@ pub(super) struct Claim {
     pub(super) scope: Scope,
 }
 
-/// Where a claim applies, going by the access that its path would have without it. The order of
-/// the variants only breaks ties between claims that are otherwise equal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Scope {
-    /// Where the command could change the host's files.
-    Granted,
-    /// As `Granted`, for a wider claim whose path leads through a symlink that a run could have made.
-    GrantedBehindLink,
-    /// Where an overlay would take the writes.
-    Overlaid,
-    /// Where a write would be lost, in an overlay or in scratch space.
-    Private,
-    /// As `Private`, but not in scratch space that the user asked for.
-    PrivateUnlessUserConceals,
-    /// Where the host's files would be seen and take writes.
-    Writable,
-    /// Where the host's files would be seen. Such a claim uncovers nothing.
-    Visible,
-    /// Anywhere but inside what the user asked to hide or to replace by scratch space.
-    UnlessUserConceals,
-    Everywhere,
+impl Claim {
+    /// `otherwise` is the claim that would decide the path. With none, the path is read-only.
+    pub(super) fn applies_over(&self, otherwise: Option<&Self>) -> bool {
+        // Only its grants let a built-in preset show anything in what the user put out of sight.
+        let yields_to_user = matches!(self.origin, Origin::BuiltIn(_))
+            && !self.access.is_grant()
+            && otherwise.is_some_and(|other| other.access.conceals() && other.origin.is_users());
+        !yields_to_user && self.scope.0.contains(&otherwise.map_or(Protect, |other| other.access))
+    }
 }
 
+/// A claim applies only where its path would otherwise have one of these accesses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Scope(pub(super) &'static [Access]);
+
 impl Scope {
-    /// `otherwise` is the claim that would decide the path. With none, the path is read-only.
-    pub(super) fn admits(self, otherwise: Option<&Claim>) -> bool {
-        let access = otherwise.map_or(Access::Protect, |claim| claim.access);
-        let is_private = access.is_writable() && !access.is_grant();
-        let user_conceals = access.conceals() && otherwise.is_some_and(|by| by.origin.is_users());
-        match self {
-            Self::Granted | Self::GrantedBehindLink => access.is_grant(),
-            Self::Overlaid => access == Access::Overlay,
-            Self::Private => is_private,
-            Self::PrivateUnlessUserConceals => is_private && !user_conceals,
-            Self::Writable => access.is_writable() && !access.conceals(),
-            Self::Visible => !access.conceals(),
-            Self::UnlessUserConceals => !user_conceals,
-            Self::Everywhere => true,
-        }
+    pub(super) const EVERYWHERE: Self = Self(&[Write, Overlay, Scratch, Protect, Hide]);
+    /// Where the host's files would be seen. Such a claim uncovers nothing.
+    pub(super) const VISIBLE: Self = Self(&[Write, Overlay, Protect]);
+    /// Where the host's files would be seen and take writes.
+    pub(super) const WRITABLE: Self = Self(&[Write, Overlay]);
+    /// Where the command could change the host's files.
+    pub(super) const GRANTED: Self = Self(&[Write]);
+    /// Where a write would succeed and be lost.
+    pub(super) const DISCARDED: Self = Self(&[Overlay, Scratch]);
+
+    /// Whether it is `WRITABLE` or wider, as the scope of every rule that the user wrote is.
+    pub(super) fn is_wide(self) -> bool {
+        self.0.contains(&Write) && self.0.contains(&Overlay)
     }
 }
 
@@ -63,20 +55,42 @@ impl Scope {
 #[derive(Clone, Debug)]
 pub(super) enum Lookup {
     Found(Object),
-    /// Nothing is there, and the rule may be left out.
-    Absent,
-    /// Nothing is there, and nothing can be made there while this directory above it stays in place.
-    AbsentUntilMoved(PathBuf),
     /// Nothing is there, and the rule needs the launch to make it.
     ToCreate(Creation),
-    /// Nothing is there. A placeholder is made if the command could otherwise make the path itself.
-    CreateIfWritable(Creation),
+    /// Nothing is there, and the rule is needed only if the command could make the path itself.
+    Placeholder(Placeholder),
     /// What is there cannot take this rule.
     Unsuitable(Obstacle),
-    /// The look-up failed, so nobody knows what is there.
-    Failed(Obstacle),
-    /// It failed at another user's closed directory, where the command will be stopped too.
-    ClosedByAnother(Obstacle),
+    /// The other rules cannot change the outcome: the path is absent, or the look-up failed.
+    Settled(Outcome),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Placeholder {
+    Possible(Creation),
+    /// It would lie in another user's directory. The command could move this directory, at or
+    /// above that one, aside and make the path in a new one.
+    ImpossibleBeneath(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    /// It is a rule.
+    Enforced(Target),
+    /// It is a rule, through a symlink that a confined command could have made.
+    Redirected(Target, Obstacle),
+    /// Another rule covers it or overrides it.
+    Redundant,
+    /// Its path is absent.
+    Skipped,
+    /// Its path is absent, and the command could make it there.
+    SkippedWithWarning(Obstacle),
+    Unenforced(Obstacle),
+    UnenforcedWithWarning(Obstacle),
+    /// Its path cannot be used.
+    Refused(Obstacle),
+    /// The mode cannot enforce it.
+    Unenforceable(Obstacle),
 }
 
 #[derive(Clone, Debug)]
@@ -90,19 +104,32 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    pub(super) fn new(path: PathBuf, claim: Claim, lookup: Lookup) -> Self {
-        Self { path, claim, lookup, links: Vec::new() }
+    pub(super) fn new(path: PathBuf, claim: Claim, lookup: Lookup, links: &[Place]) -> Self {
+        Self { path, claim, lookup, links: links.iter().map(|link| link.path.clone()).collect() }
     }
 
-    /// Whether it asks to open a path on the host that exists or will, whether or not it wins.
+    /// Whether its path exists, or will once the launch has made it.
+    pub(super) fn will_exist(&self) -> bool {
+        matches!(self.lookup, Lookup::Found(_) | Lookup::ToCreate(_))
+    }
+
+    /// Whether it asks to open a path on the host, whether or not it wins.
     pub(super) fn is_grant(&self) -> bool {
-        self.claim.access.is_grant()
-            && matches!(self.lookup, Lookup::Found(_) | Lookup::ToCreate(_))
+        self.claim.access.is_grant() && self.will_exist()
     }
 }
 
+/// A failed look-up as the obstacle to a rule.
+pub(super) fn failed_look_up(cause: &io::Error) -> Obstacle {
+    let remedy = match cause.kind() {
+        io::ErrorKind::PermissionDenied => "check who may read it and enter its parents",
+        _ => "check the path",
+    };
+    Obstacle::new(describe(cause), remedy)
+}
+
 /// "cannot VERB PATH (ORIGIN): WHY", the form of every refusal of a rule and of every warning of one.
-pub(crate) fn refusal(access: Access, path: &Path, origin: &Origin, why: impl Display) -> Error {
+pub(super) fn refusal(access: Access, path: &Path, origin: &Origin, why: impl Display) -> Error {
     let verb = match access {
         Access::Write => "allow writes to",
         Access::Scratch => "make scratch space of",

@@ -1,13 +1,19 @@
 //! What will be enforced: a policy, checked against the file system and reduced to plain data.
 //!
-//! `gather` reads the host, `decide` gives each request one outcome, and the result is a `Spec`,
-//! which a backend only carries out. `resolve` takes those steps in order.
+//! A request becomes one of the `grants` or one of the `restrictions`, which are found in that
+//! order. `decide` gives each an outcome, and the result is a `Spec`, which the boundary only
+//! carries out. `resolve` takes those steps.
 
 mod candidate;
 mod decide;
-pub(crate) mod gather;
+mod grants;
+mod home;
 mod outcome;
+mod projects;
 mod resolve;
+pub(crate) mod restrictions;
+mod site;
+mod spelling;
 mod verdict;
 mod wire;
 
@@ -67,6 +73,9 @@ pub(crate) enum State {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Extras {
     pub(crate) variables: Vec<Setting>,
+    /// An inherited variable is removed if its name starts with one of these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) removed_prefixes: Vec<String>,
     pub(crate) kill_leftovers: bool,
     pub(crate) snapshot: Option<Snapshots>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -164,13 +173,11 @@ impl Plan {
         self.spec()?.rules_within(path).first()
     }
 
-    /// The same plan without the rules that `is_dropped` picks, which are given too.
-    pub(crate) fn without(mut self, is_dropped: impl Fn(&Rule) -> bool) -> (Self, Vec<Rule>) {
-        let dropped = match &mut self.state {
-            State::Contained(spec) => spec.rules.extract_if(.., |rule| is_dropped(rule)).collect(),
-            State::OptedOut { .. } => Vec::new(),
-        };
-        (self, dropped)
+    /// A new plan without the rules that `is_dropped` picks, and those rules.
+    pub(crate) fn without(self, is_dropped: impl Fn(&Rule) -> bool) -> (Self, Vec<Rule>) {
+        let Some(spec) = self.spec() else { return (self, Vec::new()) };
+        let dropped = spec.rules.iter().filter(|rule| is_dropped(rule)).cloned().collect();
+        (Self { state: State::Contained(spec.without(is_dropped)), ..self }, dropped)
     }
 }
 
@@ -200,6 +207,12 @@ impl Unenforced {
     pub fn reason(&self) -> &str {
         &self.reason
     }
+}
+
+/// A warning that ends once a path is granted.
+struct Advice {
+    unless_granted: PathBuf,
+    warning: String,
 }
 
 /// A request whose path is absent, and that was allowed to be left out.

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::candidate::{Candidate, Claim, Lookup, refusal};
-use super::decide::Outcome;
+use super::candidate::{Candidate, Claim, Lookup, Outcome, Placeholder, refusal};
 use super::{Skipped, Unenforced};
 use crate::boundary::{Creation, Obstacle, Rule, Target};
 use crate::error::{ErrorKind, Result};
@@ -68,10 +67,15 @@ pub(super) fn sort(outcomes: Vec<(Candidate, Outcome)>) -> Result<Sorted> {
                 Outcome::Enforced(Target::ToCreate(_))
                     | Outcome::Redirected(Target::ToCreate(_), _)
             );
-        if let Lookup::ToCreate(creation) | Lookup::CreateIfWritable(creation) = lookup {
-            sorted.creations.extend(is_made.then_some(creation));
+        if is_made
+            && let Lookup::ToCreate(creation) | Lookup::Placeholder(Placeholder::Possible(creation)) =
+                lookup
+        {
+            sorted.creations.push(creation);
         }
-        sorted.named.extend(origin.is_users().then(|| path.clone()));
+        if origin.is_users() {
+            sorted.named.push(path.clone());
+        }
 
         match outcome {
             Outcome::Enforced(target) | Outcome::Redirected(target, _) => {

@@ -1,107 +1,132 @@
-//! From a policy to a plan, step by step.
+//! From a policy to a plan: requests, then grants, then restrictions, then one `Spec`.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use super::candidate::{Candidate, Lookup, Scope};
 use super::decide::decide;
-use super::gather::{Gatherer, devices, git, mounts, projects, store, throwaway};
-use super::{Extras, Plan, Setting, Snapshots, State, outcome};
-use crate::boundary::{Enforcer, Isolation, Kind, Obstacle, Platform, Spec};
+use super::grants::{Grants, IfRefused, devices};
+use super::restrictions::{Inputs, Restrictions};
+use super::site::Site;
+use super::{Extras, Plan, Setting, Snapshots, State, outcome, projects};
+use crate::boundary::{Enforcer, Isolation, Kind, Obstacle, Platform, Spec, access_under};
 use crate::error::{Result, error};
+use crate::host::Resolver;
+use crate::host::git::discovery::Repository;
 use crate::paths::within;
-use crate::policy::{Computed, Origin, Policy, Selection};
+use crate::policy::{Computed, Origin, Policy, Request, Selection};
 use crate::text::{Word, quote};
 
 /// Resolves `policy` for one enforcer, on a kernel with that Landlock ABI (0 for none). It reads
 /// the file system and changes nothing.
 pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<Plan> {
-    let mut gatherer = Gatherer::new(&policy.root)?;
-    let projects = projects::matching(&mut gatherer, &policy.files)?;
+    // 1. What was asked for this root.
+    let mut warnings: Vec<String> = Vec::new();
+    let site = Site::new(&policy.root, &mut warnings)?;
+    let (root, home, helper) = (site.root.clone(), site.home.clone(), policy.helper.clone());
+    let repository = Repository::of(&root, &site.resolver);
+    let projects = projects::matching(&site, &repository, &policy.files, &mut warnings)?;
     let sections: Vec<_> = projects.iter().map(|project| (project.file, project.section)).collect();
     let selection = Selection::new(policy, &sections, |name| std::env::var_os(name))?;
-    let opt_out = projects.iter().find(|project| project.section.opts_out());
-    if opt_out.is_none() {
-        projects::admit(&selection, &gatherer.root)?;
-    }
-    for request in selection.requests() {
-        // After an opt-out no rule applies, and the grants only show where the policy may not lie.
-        match request {
-            Ok(request) if opt_out.is_none() => gatherer.add(request)?,
-            Err(error) if opt_out.is_none() => return Err(error),
-            Ok(request) if request.access.is_grant() => {
-                // One that cannot be granted has opened nothing.
-                let _ = gatherer.add(request);
-            }
-            _ => {}
+    let opt_out = projects.iter().find(|project| project.opts_out);
+    let (requests, if_refused): (Vec<Request>, IfRefused) = match opt_out {
+        Some(_) => (selection.requests().flatten().collect(), IfRefused::LeaveOut),
+        None => {
+            projects::admit(&selection, &root)?;
+            (selection.requests().collect::<Result<_>>()?, IfRefused::Fail)
         }
-    }
-    let repository = git::gather(&mut gatherer, &selection, enforcer)?;
-    projects::guard_files(&mut gatherer, &policy.files, &projects, &selection, enforcer)?;
-    let (home, helper) = (gatherer.home.clone(), policy.helper.clone());
+    };
+    let (to_grant, to_restrict) =
+        requests.into_iter().partition(|request| request.access.is_grant());
+
+    // 2. The grants. Nothing after this step can add one.
+    let grants = Grants::find(&site, &selection, to_grant, if_refused, &repository, enforcer)?;
+    warnings.extend_from_slice(&grants.warnings);
+    let inputs = Inputs {
+        site: &site,
+        grants: &grants,
+        selection: &selection,
+        projects: &projects,
+        repository: &repository,
+        enforcer,
+    };
     if let Some(project) = opt_out {
-        let (Gatherer { root, mut warnings, .. }, file) = (gatherer, project.file.path.clone());
+        let file = project.file.path.clone();
+        warnings.extend(inputs.check_policy_files()?);
         warnings.push(format!("running uncontained: {} opts {} out", quote(&file), quote(&root)));
         let state = State::OptedOut { policy: file, mode: policy.mode };
-        return Ok(Plan { warnings, home, helper, ..Plan::new(root, state) });
+        // A time limit contains nothing, and a caller that set one relies on it.
+        let timeout = selection.timeout()?;
+        let extras = Extras { timeout, kill_leftovers: timeout.is_some(), ..Extras::default() };
+        return Ok(Plan { extras, warnings, home, helper, ..Plan::new(root, state) });
     }
-
-    let isolate = isolations(&selection, enforcer, abi, &mut gatherer.warnings)?;
     let cover_proc = enforcer.platform == Platform::Linux && devices::owns_proc();
-    let gpu = selection.preset_with(Computed::GpuDevices).is_some();
-    let mut devices = devices::gather(&mut gatherer, enforcer, cover_proc, gpu, &isolate);
-    if let Some(origin) = selection.preset_with(Computed::OwnFilesReadOnly) {
-        throwaway::gather(&mut gatherer, origin, &repository);
-    }
-    let host_mounts = mounts::gather(&mut gatherer, enforcer, cover_proc)?;
-    let store = selection.snapshot()?;
-    let store =
-        store.map(|(path, by)| store::gather(&mut gatherer, &path, by, enforcer)).transpose()?;
-    gatherer.warn_of_retraced_links();
+    let with_gpu = selection.preset_with(Computed::GpuDevices).is_some();
+    let mut devices = devices::find(&site.resolver, enforcer, cover_proc, with_gpu);
 
-    let Gatherer { root, mut resolver, homes, candidates, mut warnings, .. } = gatherer;
+    // 3. The restrictions.
+    let isolate = isolations(&selection, enforcer, abi, &mut warnings)?;
+    let Restrictions { mut candidates, host_mounts, store, remarks } =
+        inputs.restrictions(to_restrict, &isolate, cover_proc)?;
+    warnings.extend(remarks.warnings);
+    warnings.extend(dot_dot_warnings(site.resolver, &grants, &remarks.suspect_links));
+
+    // 4. Which rule wins on each path.
+    candidates.extend_from_slice(grants.candidates());
     let outcomes = decide(candidates, enforcer);
     // Landlock cannot cut a grant back further down, so a restriction beneath a device takes all of it.
     for (candidate, _) in outcomes.iter().filter(|(candidate, _)| is_firm_restriction(candidate)) {
         devices.retain(|device| !within(&candidate.path, &device.path));
     }
-    let mut sorted = outcome::sort(outcomes)?;
-    let mut spec = Spec {
+    let sorted = outcome::sort(outcomes)?;
+    let outcome::Sorted { rules, mut creations, skipped, unenforced, named, .. } = sorted;
+    devices.retain(|device| !access_under(&rules, &device.path).covers());
+
+    // 5. The `Spec`, and what a launch does around it.
+    let spec = Spec {
         root: root.clone(),
         enforcer,
-        rules: sorted.rules,
-        devices: Vec::new(),
-        cover_proc,
+        #[cfg(unix)]
+        copies: super::restrictions::ssh::copies(&rules, enforcer, &site.homes.all()),
+        #[cfg(not(unix))]
         copies: Vec::new(),
+        rules,
+        devices,
+        cover_proc,
         host_mounts,
         isolate,
         seccomp: selection.seccomp(),
         filters: policy.filters.clone(),
     };
-    devices.retain(|device| !spec.access_at(&device.path).covers());
-    spec.devices = devices;
-    #[cfg(unix)]
-    let copies = super::gather::ssh::copies(&spec, &homes.all(), &mut resolver);
-    #[cfg(unix)]
-    {
-        spec.copies = copies;
+    let is_granted = |path: &Path| spec.access_at(path).is_grant();
+    warnings.extend(sorted.warnings);
+    for advice in grants.advice.into_iter().chain(remarks.advice) {
+        if !is_granted(&advice.unless_granted) {
+            warnings.push(advice.warning);
+        }
     }
+    let snapshot = store.map(|(store, creation)| {
+        creations.extend(creation);
+        let outside =
+            repository.directories().filter(|path| !within(path, &root) && is_granted(path));
+        let mut git_directories: Vec<Word> = outside.map(|path| Word(path.into())).collect();
+        git_directories.dedup();
+        Snapshots { store, git_directories }
+    });
+    creations.sort_by(|a, b| (&a.path, &a.content).cmp(&(&b.path, &b.content)));
+    creations.dedup();
+    let (extras, state) = (extras(policy, &selection, snapshot)?, State::Contained(spec));
+    Ok(Plan { root, state, creations, unenforced, extras, skipped, warnings, named, home, helper })
+}
 
-    sorted.creations.extend(store.iter().flat_map(|store| store.creation.clone()));
-    sorted.creations.sort_by(|a, b| (&a.path, &a.content).cmp(&(&b.path, &b.content)));
-    sorted.creations.dedup();
-    warnings.append(&mut sorted.warnings);
-    warnings.extend(repository.advice(&spec));
-
-    let mut git_directories = repository.directories;
-    git_directories.retain(|path| !within(path, &root) && spec.access_at(path).is_grant());
-    git_directories.dedup();
-    let setting = |(name, pieces): (&str, Option<Vec<OsString>>)| Setting {
-        name: Word(name.into()),
-        pieces: pieces.map(|pieces| pieces.into_iter().map(Word).collect()),
-    };
+fn extras(
+    policy: &Policy,
+    selection: &Selection<'_>,
+    snapshot: Option<Snapshots>,
+) -> Result<Extras> {
     let (watch, timeout) = (selection.watch(), selection.timeout()?);
     let mut checkpoint_every = selection.checkpoint_every()?;
-    if !watch || store.is_none() {
+    if !watch || snapshot.is_none() {
         if policy.checkpoint_every.flatten().is_some() {
             return Err(error!(
                 Usage,
@@ -110,32 +135,56 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
         }
         checkpoint_every = None;
     }
-    let extras = Extras {
+    let (mut variables, mut removed_prefixes): (Vec<Setting>, Vec<String>) = Default::default();
+    for (name, pieces) in selection.variables()? {
+        let words = |pieces: Vec<OsString>| pieces.into_iter().map(Word).collect();
+        match (name.strip_suffix('*'), pieces) {
+            (Some(prefix), None) => removed_prefixes.push(prefix.to_owned()),
+            (_, pieces) => {
+                variables.push(Setting { name: Word(name.into()), pieces: pieces.map(words) })
+            }
+        }
+    }
+    let kill_leftovers = selection.kill_leftovers() || timeout.is_some();
+    Ok(Extras {
+        variables,
+        removed_prefixes,
+        kill_leftovers,
+        snapshot,
         watch,
         checkpoint_every,
         timeout,
-        variables: selection.variables()?.into_iter().map(setting).collect(),
-        kill_leftovers: selection.kill_leftovers() || timeout.is_some(),
-        snapshot: store.map(|store| Snapshots {
-            store: store.path,
-            git_directories: git_directories.into_iter().map(|path| Word(path.into())).collect(),
-        }),
+    })
+}
+
+/// A run can put a symlink in place of a directory that `..` leaves, and so send a path elsewhere.
+/// This takes the resolver, so no path can be looked up after it.
+fn dot_dot_warnings(resolver: Resolver, grants: &Grants, suspects: &[PathBuf]) -> Vec<String> {
+    let mut found = resolver.into_dot_dots();
+    found.retain(|link, _| {
+        grants.include(link) || grants.suspect_links.contains(link) || suspects.contains(link)
+    });
+    let warning = |(link, path): (&PathBuf, &PathBuf)| {
+        format!(
+            "{} may not lead where you mean, as `..` follows the symlink {}, which a confined \
+             command may have made; name the resolved path",
+            quote(path),
+            quote(link)
+        )
     };
-    let outcome::Sorted { creations, skipped, unenforced, named, .. } = sorted;
-    let state = State::Contained(spec);
-    Ok(Plan { root, state, creations, unenforced, extras, skipped, warnings, named, home, helper })
+    found.iter().map(warning).collect()
 }
 
 /// Whether it keeps the command from writing at an existing path, whatever the other rules say.
 fn is_firm_restriction(Candidate { path, claim, lookup, .. }: &Candidate) -> bool {
     let Lookup::Found(object) = lookup else { return false };
     // The protection in a user's preset applies wherever there would be writes, as on a device.
-    let is_users_preset =
-        matches!((&claim.origin, claim.scope), (Origin::Preset(_), Scope::Writable))
-            && (object.kind.is_stream()
-                || (object.kind == Kind::Directory && path.starts_with("/dev")));
+    let is_users_preset = matches!(claim.origin, Origin::Preset(_))
+        && claim.scope == Scope::WRITABLE
+        && (object.kind.is_stream()
+            || (object.kind == Kind::Directory && path.starts_with("/dev")));
     !claim.access.is_writable()
-        && (matches!(claim.scope, Scope::Everywhere | Scope::Visible) || is_users_preset)
+        && ([Scope::EVERYWHERE, Scope::VISIBLE].contains(&claim.scope) || is_users_preset)
 }
 
 /// The isolations that will hold. The user's own is refused if it cannot, and a built-in preset's warns.

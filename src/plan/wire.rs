@@ -104,7 +104,8 @@ impl TryFrom<SerializedPlan> for Plan {
 
     fn try_from(wire: SerializedPlan) -> Result<Self, Error> {
         if let Some(OptOut { policy }) = wire.opt_out {
-            return Ok(Self::new(wire.root, State::OptedOut { policy, mode: wire.mode }));
+            let state = State::OptedOut { policy, mode: wire.mode };
+            return Ok(Self { extras: wire.extras, ..Self::new(wire.root, state) });
         }
         let (Some(layers), Platform::HOST) = (Layers::of(wire.mode), wire.platform) else {
             return Err(error!(

@@ -32,14 +32,14 @@ const RULE_KEYS: [&str; 14] = [
     "checkpoint_every",
     "timeout",
 ];
-const ENTRY_KEYS: [&str; 4] = ["path", "if_missing", "content", "glob"];
+const ENTRY_KEYS: [&str; 5] = ["path", "if_missing", "content", "glob", "except"];
 const IF_MISSING: [&str; 4] = ["error", "skip", "create", "create_file"];
 
-/// A whole policy, a preset or a project. `Level` says which keys each may have.
+/// A whole policy, a preset or a project. `SectionKind` says which keys each may have.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Section {
     pub(crate) uses: Vec<String>,
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<PolicyEntry>,
     pub(crate) isolate: Vec<Isolation>,
     pub(crate) seccomp: bool,
     /// Each variable's name, and its value or `None` to remove it.
@@ -52,13 +52,14 @@ pub(crate) struct Section {
     pub(crate) timeout: Option<Duration>,
     /// A built-in preset's parts that depend on the host.
     pub(crate) computed: Vec<Computed>,
-    /// What a built-in preset's rules need, unless an entry says otherwise.
+    /// What a built-in preset's rules need.
     pub(crate) need: Option<Need>,
     pub(crate) presets: Vec<(String, Section)>,
     pub(crate) projects: Vec<(String, Section)>,
     pub(crate) description: String,
     pub(crate) supports_containment: Option<bool>,
     pub(crate) contain_writes: Option<Value>,
+    pub(crate) worktrees: Option<bool>,
 }
 
 impl Section {
@@ -66,9 +67,19 @@ impl Section {
         self.contain_writes == Some(Value::Bool(false))
     }
 
+    /// Whether it asks for anything that a launch without it would not forbid.
+    pub(crate) fn restricts(&self) -> bool {
+        self.entries.iter().any(|entry| !entry.access.is_grant())
+            || self.env.iter().any(|(_, value)| value.is_none())
+            || !self.isolate.is_empty()
+            || self.seccomp
+            || self.kill_leftovers
+            || self.timeout.is_some()
+    }
+
     /// Whether it can open a path, put a file on the host or steer the command.
     pub(crate) fn grants(&self) -> bool {
-        let grants = |entry: &Entry| {
+        let grants = |entry: &PolicyEntry| {
             entry.access.is_grant()
                 || matches!(
                     entry.naming,
@@ -80,17 +91,17 @@ impl Section {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct PolicyEntry {
     pub(crate) access: Access,
     pub(crate) path: String,
     pub(crate) naming: Naming,
-    /// Only a built-in preset can set it.
-    pub(crate) need: Option<Need>,
+    /// Only a built-in preset can set it. See `Request::optional_while_empty`.
+    pub(crate) required_unless_empty: bool,
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<Section, Fault> {
     let text = source::decode(bytes)?;
-    parse_as(Level::Top, &text).map_err(|error| {
+    parse_as(SectionKind::Top, &text).map_err(|error| {
         // A later format's version explains its unknown keys, wherever in the file it stands.
         #[derive(Deserialize)]
         struct Versioned {
@@ -103,7 +114,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Section, Fault> {
     })
 }
 
-pub(super) fn parse_as(level: Level, text: &str) -> serde_json::Result<Section> {
+pub(super) fn parse_as(level: SectionKind, text: &str) -> serde_json::Result<Section> {
     let mut parser = serde_json::Deserializer::from_str(text);
     let section = Any(level).deserialize(&mut parser)?;
     parser.end().map(|()| section)
@@ -139,7 +150,7 @@ impl<'de> Deserialize<'de> for Version {
 fn pick<E: de::Error>(what: &str, word: &str, known: &[&str]) -> Result<usize, E> {
     known.iter().position(|name| *name == word).ok_or_else(|| {
         let hint = match word {
-            "contain_writes" => "it belongs to an entry of \"projects\"".to_owned(),
+            "contain_writes" | "worktrees" => "it belongs to an entry of \"projects\"".to_owned(),
             "supports_containment" => "it belongs to an entry of \"presets\"".to_owned(),
             "root" | "mode" => format!("give --{word} on the command line"),
             _ => format!("the nearest is {:?}", nearest(word, known.iter().copied()).unwrap_or("")),
@@ -162,7 +173,7 @@ fn next_key<'de, A: MapAccess<'de>>(
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Level {
+pub(super) enum SectionKind {
     Top,
     Preset,
     /// A preset with a few more keys, which are no part of the public format.
@@ -170,19 +181,19 @@ pub(super) enum Level {
     Project,
 }
 
-impl Level {
+impl SectionKind {
     fn keys(self) -> Vec<&'static str> {
         let own: &[&str] = match self {
             Self::Top => &["$schema", "version", "presets", "projects"],
             Self::Preset => &["description", "supports_containment"],
             Self::BuiltIn => &["description", "computed", "need"],
-            Self::Project => &["contain_writes"],
+            Self::Project => &["contain_writes", "worktrees"],
         };
         [own, &RULE_KEYS].concat()
     }
 }
 
-impl<'de> Visitor<'de> for Level {
+impl<'de> Visitor<'de> for SectionKind {
     type Value = Section;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -226,11 +237,16 @@ impl<'de> Visitor<'de> for Level {
                 "isolate" => section.isolate = map.next_value_seed(Any(List(IsolationName)))?,
                 "seccomp" => section.seccomp = map.next_value()?,
                 "version" => map.next_value::<Version>().map(|Version| ())?,
-                "presets" => section.presets = map.next_value_seed(Any(Named(Self::Preset)))?,
-                "projects" => section.projects = map.next_value_seed(Any(Named(Self::Project)))?,
+                "presets" => {
+                    section.presets = map.next_value_seed(Any(SectionsByName(Self::Preset)))?
+                }
+                "projects" => {
+                    section.projects = map.next_value_seed(Any(SectionsByName(Self::Project)))?
+                }
                 "description" => section.description = map.next_value()?,
                 "supports_containment" => section.supports_containment = Some(map.next_value()?),
                 "contain_writes" => section.contain_writes = Some(map.next_value()?),
+                "worktrees" => section.worktrees = Some(map.next_value()?),
                 _schema => drop(map.next_value::<String>()?),
             }
         }
@@ -239,9 +255,9 @@ impl<'de> Visitor<'de> for Level {
 }
 
 /// `presets` or `projects`: sections by name.
-struct Named(Level);
+struct SectionsByName(SectionKind);
 
-impl<'de> Visitor<'de> for Named {
+impl<'de> Visitor<'de> for SectionsByName {
     type Value = Vec<(String, Section)>;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -251,7 +267,7 @@ impl<'de> Visitor<'de> for Named {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let (mut sections, mut seen) = (Vec::new(), BTreeSet::new());
         while let Some(name) = next_key(&mut map, &mut seen)? {
-            if self.0 == Level::Project {
+            if self.0 == SectionKind::Project {
                 variables::check(&name).map_err(A::Error::custom)?;
             }
             sections.push((name, map.next_value_seed(Any(self.0))?));
@@ -311,45 +327,64 @@ impl Visitor<'_> for IsolationName {
 }
 
 #[derive(Clone, Copy)]
-struct EntryOf(Access, Level);
+struct EntryOf(Access, SectionKind);
 
 impl<'de> Visitor<'de> for EntryOf {
-    type Value = Entry;
+    type Value = PolicyEntry;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("a path, or an object with \"path\" or \"glob\"")
     }
 
-    fn visit_str<E: de::Error>(self, path: &str) -> Result<Entry, E> {
+    fn visit_str<E: de::Error>(self, path: &str) -> Result<PolicyEntry, E> {
         variables::check(path).map_err(E::custom)?;
         let naming = Naming::Literal(IfMissing::Error);
-        Ok(Entry { access: self.0, path: path.to_owned(), naming, need: None })
+        Ok(PolicyEntry {
+            access: self.0,
+            path: path.to_owned(),
+            naming,
+            required_unless_empty: false,
+        })
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Entry, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<PolicyEntry, A::Error> {
         let (mut values, mut seen) = (<[Option<String>; 4]>::default(), BTreeSet::new());
-        let mut need: Option<Need> = None;
+        let (mut except, mut required_unless_empty) = (None::<Vec<String>>, false);
         while let Some(key) = next_key(&mut map, &mut seen)? {
-            if key == "need" && self.1 == Level::BuiltIn {
-                need = Some(map.next_value()?);
-                continue;
+            match key.as_str() {
+                "required_unless_empty" if self.1 == SectionKind::BuiltIn => {
+                    required_unless_empty = map.next_value()?;
+                }
+                "except" => except = Some(map.next_value()?),
+                _ => {
+                    let index = pick("key", &key, &ENTRY_KEYS)?;
+                    values[index] = Some(map.next_value()?);
+                }
             }
-            let index = pick("key", &key, &ENTRY_KEYS)?;
-            values[index] = Some(map.next_value()?);
         }
         let refuse = |message: &str| Err(A::Error::custom(message));
         let (path, naming) = match values {
             [_, _, _, Some(_)] if self.0.is_writable() => {
                 return refuse("only \"protect\" and \"hide\" take a \"glob\"; name each path");
             }
-            [None, None, None, Some(pattern)] => (pattern, Naming::Pattern),
-            [_, _, _, Some(_)] => return refuse("\"glob\" takes no other key beside it"),
+            [None, None, None, Some(pattern)] => {
+                let except = except.unwrap_or_default();
+                except
+                    .iter()
+                    .try_for_each(|text| variables::check(text))
+                    .map_err(A::Error::custom)?;
+                (pattern, Naming::Pattern { except: except.into_iter().map(Into::into).collect() })
+            }
+            [_, _, _, Some(_)] => {
+                return refuse("\"glob\" takes no other key beside it than \"except\"");
+            }
+            _ if except.is_some() => return refuse("\"except\" needs a \"glob\" beside it"),
             [None, ..] => return refuse("the key \"path\" is missing"),
             [Some(path), action, content, None] => {
                 (path, Naming::Literal(if_missing(self.0, action.as_deref(), content)?))
             }
         };
-        Ok(Entry { naming, need, ..self.visit_str(&path)? })
+        Ok(PolicyEntry { naming, required_unless_empty, ..self.visit_str(&path)? })
     }
 }
 

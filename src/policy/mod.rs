@@ -110,12 +110,12 @@ impl Policy {
 
     /// Protects each path that a shell pattern matches when the policy is resolved.
     pub fn protect_glob(self, pattern: impl Into<PathBuf>) -> Self {
-        self.request(pattern.into(), Access::Protect, Naming::Pattern)
+        self.request(pattern.into(), Access::Protect, Naming::Pattern { except: Vec::new() })
     }
 
     /// Hides each path that a shell pattern matches when the policy is resolved.
     pub fn hide_glob(self, pattern: impl Into<PathBuf>) -> Self {
-        self.request(pattern.into(), Access::Hide, Naming::Pattern)
+        self.request(pattern.into(), Access::Hide, Naming::Pattern { except: Vec::new() })
     }
 
     /// Leaves what `pattern` matches out of the matches of the two methods above.
@@ -212,7 +212,14 @@ impl Policy {
 
     fn request(mut self, path: PathBuf, access: Access, naming: Naming) -> Self {
         let (origin, need) = (Origin::Flag, Need::Required);
-        self.requests.push(Request { path, naming, access, origin, need });
+        self.requests.push(Request {
+            path,
+            naming,
+            access,
+            origin,
+            need,
+            optional_while_empty: false,
+        });
         self
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::json::{self, Level, Section};
+use super::json::{self, Section, SectionKind};
 use super::{Origin, PolicyFile};
 use crate::error::{Result, error};
 use crate::text::{nearest, quote};
@@ -118,7 +118,7 @@ impl<'a> Catalogue<'a> {
 }
 
 fn parse(name: &str, text: &str) -> Result<Section> {
-    json::parse_as(Level::BuiltIn, text)
+    json::parse_as(SectionKind::BuiltIn, text)
         .map_err(|cause| error!(Policy, "the built-in preset {name} is broken: {cause}"))
 }
 

@@ -69,9 +69,6 @@ pub(crate) enum Need {
     Incidental,
     /// As `Incidental`, with a warning.
     Wanted,
-    /// `Required` while the rule's directory holds anything, and otherwise `Incidental`. This is for
-    /// a daemon's directory, which an earlier launch may have left empty.
-    RequiredUnlessEmpty,
     /// It is refused.
     Required,
 }
@@ -96,7 +93,10 @@ pub(crate) enum Computed {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Naming {
     Literal(IfMissing),
-    Pattern,
+    /// A pattern, without the matches of these other patterns.
+    Pattern {
+        except: Vec<PathBuf>,
+    },
 }
 
 /// One rule as it was asked for.
@@ -107,4 +107,7 @@ pub(crate) struct Request {
     pub(crate) access: Access,
     pub(crate) origin: Origin,
     pub(crate) need: Need,
+    /// The need is only `Incidental` while the directory is absent or empty. This is for a daemon's
+    /// directory, which an earlier launch may have made as a placeholder.
+    pub(crate) optional_while_empty: bool,
 }

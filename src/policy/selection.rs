@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::json::Entry;
+use super::json::PolicyEntry;
 use super::presets::{self, Catalogue, Preset};
 use super::variables::Pieces;
 use super::{
@@ -43,6 +43,14 @@ impl<'a> Selection<'a> {
         let presets = catalogue.closure(&used.chain(&policy.presets).collect::<Vec<&String>>())?;
         let selection = Self { policy, environment, catalogue, sections, presets };
 
+        let is_pattern = |request: &Request| matches!(request.naming, Naming::Pattern { .. });
+        if !policy.exceptions.is_empty() && !policy.requests.iter().any(is_pattern) {
+            return Err(error!(
+                Usage,
+                "--except-glob applies only to --hide-glob and --protect-glob; in a policy, put \
+                 \"except\" beside \"glob\""
+            ));
+        }
         let users = selection.applying().filter(|(_, origin)| origin.is_users());
         let count =
             policy.requests.len() + users.map(|(part, _)| part.entries.len()).sum::<usize>();
@@ -55,6 +63,10 @@ impl<'a> Selection<'a> {
         Ok(selection)
     }
 
+    pub(crate) fn files(&self) -> &'a [PolicyFile] {
+        &self.policy.files
+    }
+
     /// Each section that applies: those of the files, and then the presets.
     fn applying(&self) -> impl Iterator<Item = (&Section, Origin)> {
         let files = self.sections.iter().map(|&(file, section)| (section, file.origin()));
@@ -64,13 +76,18 @@ impl<'a> Selection<'a> {
     /// Every rule, with its variables expanded.
     pub(crate) fn requests(&self) -> impl Iterator<Item = Result<Request>> {
         let flags = self.policy.requests.iter().cloned().map(|mut request| {
-            if self.policy.skip_missing && request.naming == Naming::Literal(IfMissing::Error) {
-                request.naming = Naming::Literal(IfMissing::Skip);
+            match &mut request.naming {
+                Naming::Literal(if_missing @ IfMissing::Error) if self.policy.skip_missing => {
+                    *if_missing = IfMissing::Skip;
+                }
+                Naming::Literal(_) => {}
+                Naming::Pattern { except } => except.clone_from(&self.policy.exceptions),
             }
             Ok(request)
         });
         let listed = self.applying().flat_map(move |(section, origin)| {
-            let request = move |entry: &Entry| self.request(entry, section, &origin).transpose();
+            let request =
+                move |entry: &PolicyEntry| self.request(entry, section, &origin).transpose();
             section.entries.iter().filter_map(request)
         });
         flags.chain(listed)
@@ -78,24 +95,31 @@ impl<'a> Selection<'a> {
 
     fn request(
         &self,
-        entry: &Entry,
+        entry: &PolicyEntry,
         section: &Section,
         origin: &Origin,
     ) -> Result<Option<Request>> {
         let need = match entry.access {
-            _ if origin.is_users() => Need::Required,
+            _ if origin.is_users() || entry.required_unless_empty => Need::Required,
             // Mode landlock is documented not to protect a tool's settings, so that draws no warning.
             Access::Protect => Need::Incidental,
             // Likewise for scratch space on macOS, where the presets hide what leads out instead.
             Access::Scratch if cfg!(target_os = "macos") => Need::Incidental,
             Access::Write | Access::Overlay | Access::Scratch | Access::Hide => Need::Wanted,
         };
+        let mut naming = entry.naming.clone();
+        if let Naming::Pattern { except } = &mut naming {
+            for text in std::mem::take(except) {
+                except.extend(self.expand(&text.to_string_lossy(), &entry.naming, origin)?);
+            }
+        }
         Ok(self.expand(&entry.path, &entry.naming, origin)?.map(|path| Request {
             path,
-            naming: entry.naming.clone(),
+            naming,
             access: entry.access,
             origin: origin.clone(),
-            need: entry.need.or(section.need).unwrap_or(need),
+            need: section.need.unwrap_or(need),
+            optional_while_empty: entry.required_unless_empty,
         }))
     }
 
@@ -104,7 +128,10 @@ impl<'a> Selection<'a> {
         let lookup = |name: &str| {
             let value = (self.environment)(name)?;
             let value = if origin.is_users() { value } else { if_absolute(name, value)? };
-            Some(if *naming == Naming::Pattern { without_wildcards(&value) } else { value })
+            Some(match naming {
+                Naming::Pattern { .. } => without_wildcards(&value),
+                Naming::Literal(_) => value,
+            })
         };
         match variables::expand(path, lookup) {
             Ok(path) => Ok(Some(path)),
@@ -257,8 +284,12 @@ fn if_absolute(name: &str, value: OsString) -> Option<OsString> {
 
 /// A variable's value as part of a pattern, where it matches only itself.
 fn without_wildcards(value: &OsString) -> OsString {
-    let escaped = value.as_encoded_bytes().iter().flat_map(|&byte| {
-        (cfg!(unix) && b"*?[\\".contains(&byte)).then_some(b'\\').into_iter().chain([byte])
-    });
-    from_bytes(&escaped.collect::<Vec<u8>>())
+    let mut escaped: Vec<u8> = Vec::new();
+    for &byte in value.as_encoded_bytes() {
+        if cfg!(unix) && b"*?[\\".contains(&byte) {
+            escaped.push(b'\\');
+        }
+        escaped.push(byte);
+    }
+    from_bytes(&escaped)
 }

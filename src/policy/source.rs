@@ -1,6 +1,5 @@
 //! A policy's bytes as people save them: its encoding, and what a syntax error most likely means.
 
-use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 use crate::text::printable;
@@ -29,33 +28,24 @@ impl Display for Fault {
 }
 
 /// UTF-8, or UTF-16 as Windows PowerShell writes it, with or without a byte-order mark.
-pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Fault> {
-    match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => Err(wrong_encoding("", "is UTF-32")),
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => match rest.utf8_chunks().next() {
-            Some(chunk) if !chunk.invalid().is_empty() => {
-                Err(wrong_encoding(chunk.valid(), "is not UTF-8"))
-            }
-            chunk => Ok(chunk.map_or("", |chunk| chunk.valid()).into()),
-        },
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'_, str>, Fault> {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let mut text = String::new();
-    for c in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(c.map_err(|_| wrong_encoding(&text, "is broken UTF-16"))?);
-    }
-    if odd.is_empty() { Ok(text.into()) } else { Err(wrong_encoding(&text, "is broken UTF-16")) }
-}
-
-fn wrong_encoding(before: &str, what: &str) -> Fault {
-    Fault::after(before, format!("the file {what}; save it as UTF-8"))
+pub(super) fn decode(bytes: &[u8]) -> Result<String, Fault> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks::<2>() {
+        (pairs, []) => {
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+        }
+        _ => None,
+    };
+    // JSON starts with an ASCII character, which has a zero byte in UTF-16.
+    let text: Option<String> = match bytes {
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes.to_vec()).ok(),
+    };
+    let Some(text) = text else {
+        let before = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        return Err(Fault::after(before, "the file is not UTF-8; save it as UTF-8".to_owned()));
+    };
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned())
 }
 
 /// Places a parser's error in `text`, and names the habit behind it where there is a likely one.
@@ -77,7 +67,8 @@ pub(super) fn locate(text: &str, error: &serde_json::Error) -> Fault {
         Some('/' | '#') => "JSON allows no comments; remove this one",
         Some('\'' | '‘' | '’' | '“' | '”') => "JSON needs straight double quotes",
         Some('\u{a0}' | '\u{200b}' | '\u{feff}' | '\0' | '\u{1a}') => {
-            "there is an invisible character here (a no-break space, say); remove it"
+            "there is an invisible character here (a no-break space, say); remove it, and save the \
+             file as UTF-8"
         }
         _ => said,
     };

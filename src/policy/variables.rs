@@ -3,14 +3,6 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-/// A path taken apart: `${A:-${B:-~/b}/a}/x` has the variables (A, "/x") and (B, "/a"), and the
-/// fallback "~/b".
-struct Template<'a> {
-    /// Outermost first, each with the text that follows its closing brace.
-    variables: Vec<(&'a str, &'a str)>,
-    fallback: Option<&'a str>,
-}
-
 const DEEPEST: usize = 16;
 
 /// The variable that tells a command that it is contained, and where.
@@ -39,16 +31,6 @@ fn reference<'a>(
     Ok((name, default, suffix))
 }
 
-fn parse(path: &str) -> Result<Template<'_>, String> {
-    let mut template = Template { variables: Vec::new(), fallback: Some(path) };
-    while let Some(inner) = template.fallback.and_then(|text| text.strip_prefix("${")) {
-        let (name, default, suffix) = reference(inner, path, template.variables.len())?;
-        template.variables.push((name, suffix));
-        template.fallback = default;
-    }
-    Ok(template)
-}
-
 fn unset(name: &str) -> String {
     format!("{name} is not set; set it, or write ${{{name}:-default}}")
 }
@@ -56,12 +38,16 @@ fn unset(name: &str) -> String {
 /// Refuses a path that cannot be expanded, or that a shell would expand and we would not: taken
 /// literally and skipped as missing, it would leave its rule out in silence.
 pub(super) fn check(path: &str) -> Result<(), String> {
-    let Template { variables, fallback } = parse(path)?;
-    let mut literals = variables.iter().map(|(_, suffix)| *suffix).chain(fallback);
-    let start = fallback.unwrap_or("/");
+    // `start` is how the path begins if every variable is unset.
+    let (mut start, mut nesting, mut has_later_variable) = (path, 0, false);
+    while let Some(inner) = start.strip_prefix("${") {
+        let (_, default, suffix) = reference(inner, path, nesting)?;
+        has_later_variable |= suffix.contains("${");
+        (start, nesting) = (default.unwrap_or("/"), nesting + 1);
+    }
     let problem = match start.as_bytes() {
         _ if path.contains('\0') => "a path cannot hold a NUL character",
-        _ if literals.any(|text| text.contains("${")) => "a variable can only start a path",
+        _ if has_later_variable || start.contains("${") => "a variable can only start a path",
         [] => "a path cannot be empty",
         [b'$' | b'%', ..] => "write a variable as ${NAME}, or start a literal name with ./",
         [b'~', next, ..] if !b"/\\".contains(next) => {
@@ -77,17 +63,8 @@ pub(crate) fn expand(
     path: &str,
     lookup: impl Fn(&str) -> Option<OsString>,
 ) -> Result<PathBuf, String> {
-    let Template { variables, fallback } = parse(path)?;
-    let mut values = variables.iter().enumerate().filter_map(|(index, (name, _))| {
-        lookup(name).filter(|value| !value.is_empty()).map(|value| (value, index + 1))
-    });
-    let (mut text, used) = match (values.next(), fallback) {
-        (Some(found), _) => found,
-        (None, Some(fallback)) => (fallback.into(), variables.len()),
-        (None, None) => return Err(unset(variables.last().map_or("", |(name, _)| name))),
-    };
-    variables[..used].iter().rev().for_each(|(_, suffix)| text.push(suffix));
-    Ok(text.into())
+    let lookup = |name: &str| lookup(name).filter(|value| !value.is_empty());
+    substitute(path, 0, &lookup, &|name| Err(unset(name))).map(PathBuf::from)
 }
 
 /// Refuses an entry of `env` that could not be put in an environment.

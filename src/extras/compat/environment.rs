@@ -15,8 +15,14 @@ const TMPDIR: &str = "TMPDIR";
 fn after_policy(plan: &Plan, name: &str) -> Option<OsString> {
     match plan.extras.variables.iter().find(|setting| setting.name.0 == name) {
         Some(setting) => value_of(setting, &or_tmp(env::var_os(TMPDIR))),
+        None if has_removed_prefix(plan, name.as_ref()) => None,
         None => env::var_os(name),
     }
+}
+
+fn has_removed_prefix(plan: &Plan, name: &OsStr) -> bool {
+    let prefixes = &plan.extras.removed_prefixes;
+    prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
 fn or_tmp(directory: Option<OsString>) -> OsString {
@@ -45,12 +51,14 @@ pub(crate) fn variables(
         true => after_policy(plan, TMPDIR),
         false => value_of(setting, &directory),
     };
-    let mut all: Vec<(OsString, Option<OsString>)> = plan
-        .extras
-        .variables
-        .iter()
-        .map(|setting| (setting.name.0.clone(), value(setting)))
-        .collect();
+    let mut all: Vec<(OsString, Option<OsString>)> = Vec::new();
+    if !plan.extras.removed_prefixes.is_empty() {
+        let removed = env::vars_os().filter(|(name, _)| has_removed_prefix(plan, name));
+        all.extend(removed.map(|(name, _)| (name, None)));
+    }
+    all.extend(
+        plan.extras.variables.iter().map(|setting| (setting.name.0.clone(), value(setting))),
+    );
     all.extend(temp.variables.iter().map(|(name, value)| (name.into(), Some(value.clone()))));
 
     let has_namespace = spec.enforcer.platform == Platform::Linux && spec.layers().has_mounts();
@@ -65,7 +73,7 @@ pub(crate) fn variables(
             spec.rules_within(&spec.root).iter().any(is_overlaid_work),
         ),
     ] {
-        if is_needed && all.iter().all(|(name, _)| name != switch) {
+        if is_needed && plan.extras.variables.iter().all(|setting| setting.name.0 != switch) {
             all.push((switch.into(), Some("1".into())));
         }
     }

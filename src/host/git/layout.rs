@@ -19,6 +19,7 @@ pub(crate) fn named_by(dot_git: &Path, work_tree: &Path) -> io::Result<Option<Pa
     Ok(content.as_deref().and_then(gitdir_line).map(|path| work_tree.join(path)))
 }
 
+/// The path in the content of a `.git` file.
 pub(crate) fn gitdir_line(bytes: &[u8]) -> Option<PathBuf> {
     line(bytes.strip_prefix(b"gitdir: ")?)
 }

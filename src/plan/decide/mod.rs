@@ -5,7 +5,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use super::candidate::{Candidate, Claim, Lookup, Scope};
+use super::candidate::{Candidate, Claim, Lookup, Outcome, Placeholder};
 use crate::boundary::{Access, Enforcer, Kind, Obstacle, Platform, Target};
 use crate::paths::{order, same, within};
 use crate::policy::Need;
@@ -13,46 +13,14 @@ use crate::text::quote;
 
 const NAME_THE_TARGET: &str = "if you mean that target, name it itself";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
-    /// It is a rule.
-    Enforced(Target),
-    /// It is a rule, through a symlink that a confined command could have made.
-    Redirected(Target, Obstacle),
-    /// Another rule already says so, or wins.
-    Redundant,
-    /// Its path is absent.
-    Skipped,
-    /// Its path is absent, and the command could make it there.
-    SkippedWithWarning(Obstacle),
-    Unenforced(Obstacle),
-    UnenforcedWithWarning(Obstacle),
-    /// Its path cannot be used.
-    Refused(Obstacle),
-    /// The mode cannot enforce it.
-    Unenforceable(Obstacle),
-}
-
 /// Gives the candidates in the order of their paths, each with its outcome.
 pub(super) fn decide(
     mut candidates: Vec<Candidate>,
     enforcer: Enforcer,
 ) -> Vec<(Candidate, Outcome)> {
     let writable_links = links_in_grants(&candidates);
-    // An earlier run chose where such a link leads, so a protection through it must uncover nothing.
-    // A protection shows the host's own object, and so beneath an overlay its sockets and FIFOs.
-    for candidate in candidates.iter_mut().filter(|c| c.claim.access == Access::Protect) {
-        let could_uncover =
-            matches!(candidate.claim.scope, Scope::Everywhere | Scope::Visible | Scope::Writable);
-        if could_uncover && first_of(&writable_links, candidate).is_some() {
-            candidate.claim.scope = match candidate.lookup {
-                Lookup::Found(object) if object.kind != Kind::File => Scope::GrantedBehindLink,
-                _ => Scope::Writable,
-            };
-        }
-    }
     candidates.sort_by(|a, b| order(&a.path, &b.path).then_with(|| strength(a).cmp(&strength(b))));
-    let mut outcomes = settle(&candidates, enforcer);
+    let mut outcomes = settle(&candidates, &writable_links, enforcer);
     if !writable_links.is_empty() {
         check_redirection(&candidates, &mut outcomes, &writable_links, enforcer);
     }
@@ -62,7 +30,7 @@ pub(super) fn decide(
 /// On one path, the higher rank wins, and then the stricter access. The rest only breaks ties, so
 /// that the order of the flags never shows. Of two spellings, the one with no symlink wins.
 fn strength(Candidate { claim, links, .. }: &Candidate) -> impl Ord {
-    let ties = (claim.need, claim.scope, links.is_empty(), &claim.origin, links);
+    let ties = (claim.need, claim.scope.0.len(), links.is_empty(), &claim.origin, links);
     (claim.origin.rank(), claim.access, ties)
 }
 
@@ -83,7 +51,8 @@ fn check_redirection(
     let others: Vec<Candidate> =
         candidates.iter().filter(|c| !is_redirected_grant(c)).cloned().collect();
     // No rule meets an obstacle on this platform, so a restriction counts even if the mode lacks it.
-    let as_asked = settle(&others, Enforcer { platform: Platform::Other, ..enforcer });
+    let as_asked =
+        settle(&others, writable_links, Enforcer { platform: Platform::Other, ..enforcer });
     let is_granted_anyway = |path: &Path| {
         let deepest = others.iter().zip(&as_asked).rfind(|(rule, outcome)| {
             matches!(outcome, Outcome::Enforced(_)) && within(path, &rule.path)
@@ -130,12 +99,16 @@ fn links_in_grants(candidates: &[Candidate]) -> Vec<PathBuf> {
 }
 
 /// The outcomes of sorted candidates. The deepest rule wins, so each path starts from the rules above.
-fn settle(candidates: &[Candidate], enforcer: Enforcer) -> Vec<Outcome> {
+fn settle(
+    candidates: &[Candidate],
+    writable_links: &[PathBuf],
+    enforcer: Enforcer,
+) -> Vec<Outcome> {
     let mut outcomes: Vec<Outcome> = Vec::with_capacity(candidates.len());
     // Outermost first.
     let mut above: Vec<&Candidate> = Vec::new();
-    // As `above`, with the user's patterns that hide what is out of sight already. Those need no
-    // rule, but keep a default from showing something beneath them.
+    // `above`, plus the matches of the user's --hide-glob that are out of sight already. Such a
+    // match needs no mount, but it must keep a default from showing something beneath it.
     let mut deciding: Vec<&Candidate> = Vec::new();
     for rivals in candidates.chunk_by(|a, b| same(&a.path, &b.path)) {
         for stack in [&mut above, &mut deciding] {
@@ -151,12 +124,12 @@ fn settle(candidates: &[Candidate], enforcer: Enforcer) -> Vec<Outcome> {
         for (index, rival) in rivals.iter().enumerate() {
             let so_far = winner.map(|index| &rivals[index]);
             let otherwise = so_far.or(deciding.last().copied());
-            let outcome = try_to_hold(rival, otherwise, in_writable, enforcer);
+            let is_behind_link = first_of(writable_links, rival).is_some();
+            let outcome =
+                Position { otherwise, in_writable, is_behind_link, enforcer }.outcome(rival);
             if matches!(outcome, Outcome::Enforced(_)) {
                 for (loser, lost) in rivals.iter().zip(&mut outcomes[start..]) {
-                    if matches!(loser.lookup, Lookup::Found(_) | Lookup::ToCreate(_))
-                        || matches!(lost, Outcome::Enforced(_))
-                    {
+                    if loser.will_exist() || matches!(lost, Outcome::Enforced(_)) {
                         *lost = Outcome::Redundant;
                     }
                 }
@@ -185,91 +158,111 @@ fn settle(candidates: &[Candidate], enforcer: Enforcer) -> Vec<Outcome> {
     outcomes
 }
 
-/// The outcome of a candidate if no stronger one comes. `otherwise` would decide without it.
-fn try_to_hold(
-    candidate: &Candidate,
-    otherwise: Option<&Candidate>,
+/// What the other rules mean for one candidate.
+struct Position<'a> {
+    /// The candidate that would decide the path without this one.
+    otherwise: Option<&'a Candidate>,
+    /// A rule above the path takes writes.
     in_writable: bool,
+    /// The path leads through a symlink that a confined command could have made.
+    is_behind_link: bool,
     enforcer: Enforcer,
-) -> Outcome {
-    let Candidate { claim, lookup, .. } = candidate;
-    let access_otherwise = otherwise.map(|by| by.claim.access);
-    let cannot_hold = |obstacle: Obstacle, refused: fn(Obstacle) -> Outcome| match claim.need {
-        Need::Incidental => Outcome::Unenforced(obstacle),
-        Need::Wanted => Outcome::UnenforcedWithWarning(obstacle),
-        Need::Required | Need::RequiredUnlessEmpty => refused(obstacle),
-    };
-    let obstacle = enforcer.obstacle(claim.access, in_writable);
-    let open_stream = open_stream(candidate, in_writable, enforcer);
-    let target = match lookup {
-        Lookup::Absent => return Outcome::Skipped,
-        Lookup::AbsentUntilMoved(directory) => {
-            // A grant's own directory cannot be moved.
-            let can_move = otherwise
-                .is_some_and(|by| by.claim.access.is_grant() && !within(&by.path, directory));
-            return match can_move && (obstacle.is_none() || claim.origin.is_users()) {
-                true => Outcome::SkippedWithWarning(movable(directory)),
-                false => Outcome::Skipped,
-            };
-        }
-        // A grant that is left out only allows less.
-        Lookup::Failed(why) | Lookup::ClosedByAnother(why) if claim.access.is_grant() => {
-            return Outcome::Unenforced(why.clone());
-        }
-        Lookup::ClosedByAnother(why) if !claim.origin.is_users() => {
-            return Outcome::Unenforced(why.clone());
-        }
-        Lookup::Failed(why) | Lookup::ClosedByAnother(why) => {
-            return match claim.need {
-                Need::Incidental | Need::Wanted => Outcome::UnenforcedWithWarning(why.clone()),
-                Need::Required | Need::RequiredUnlessEmpty => Outcome::Refused(why.clone()),
-            };
-        }
-        Lookup::CreateIfWritable(creation) => match (access_otherwise, obstacle) {
-            (Some(Access::Write), None) => {
-                return Outcome::Enforced(Target::ToCreate(creation.kind()));
-            }
-            (Some(Access::Overlay), None) => {
-                return Outcome::Enforced(Target::InOverlay(creation.content.clone()));
-            }
-            (Some(Access::Write), Some(why)) if claim.origin.is_users() => {
-                return Outcome::SkippedWithWarning(why);
-            }
-            _ => return Outcome::Skipped,
-        },
-        _ if !claim.scope.admits(otherwise.map(|by| &by.claim)) => {
-            return match access_otherwise {
-                None | Some(Access::Protect) => {
-                    open_stream.map_or(Outcome::Redundant, Outcome::UnenforcedWithWarning)
-                }
-                Some(Access::Overlay) if claim.scope == Scope::GrantedBehindLink => {
-                    behind_link_in_overlay(claim)
-                }
-                Some(_) => Outcome::Redundant,
-            };
-        }
-        Lookup::Unsuitable(why) => return cannot_hold(why.clone(), Outcome::Refused),
-        Lookup::Found(object) => Target::Existing(*object),
-        Lookup::ToCreate(creation) => Target::ToCreate(creation.kind()),
-    };
-    match obstacle.or(open_stream) {
-        Some(obstacle) => cannot_hold(obstacle, Outcome::Unenforceable),
-        None => Outcome::Enforced(target),
-    }
 }
 
-/// The obstacle to the user's protection of a FIFO or device, where the mode leaves that open.
-fn open_stream(
-    Candidate { claim, lookup, .. }: &Candidate,
-    in_writable: bool,
-    enforcer: Enforcer,
-) -> Option<Obstacle> {
-    let stays_open = claim.access == Access::Protect
-        && claim.origin.is_users()
-        && matches!(lookup, Lookup::Found(object) if object.kind.is_stream())
-        && enforcer.leaves_streams_open(in_writable);
-    let cause = "a read-only mount does not stop writes to a FIFO or device";
-    stays_open.then(|| Obstacle::new(cause, "use --hide"))
+impl Position<'_> {
+    /// The outcome of a candidate if no stronger one comes.
+    fn outcome(&self, candidate: &Candidate) -> Outcome {
+        let Candidate { claim, lookup, .. } = candidate;
+        let target = match lookup {
+            Lookup::Settled(outcome) => return outcome.clone(),
+            Lookup::Placeholder(placeholder) => return self.of_placeholder(claim, placeholder),
+            Lookup::Unsuitable(why) => Err(why),
+            Lookup::Found(object) => Ok(Target::Existing(*object)),
+            Lookup::ToCreate(creation) => Ok(Target::ToCreate(creation.kind())),
+        };
+        if let Some(outcome) = self.if_out_of_scope(candidate) {
+            return outcome;
+        }
+        let in_mode = self.enforcer.obstacle(claim.access, self.in_writable);
+        let (why, refusal): (Obstacle, fn(Obstacle) -> Outcome) =
+            match (target, in_mode.or_else(|| self.open_stream(candidate))) {
+                (Ok(target), None) => return Outcome::Enforced(target),
+                (Ok(_), Some(why)) => (why, Outcome::Unenforceable),
+                (Err(why), _) => (why.clone(), Outcome::Refused),
+            };
+        match claim.need {
+            Need::Incidental => Outcome::Unenforced(why),
+            Need::Wanted => Outcome::UnenforcedWithWarning(why),
+            Need::Required => refusal(why),
+        }
+    }
+
+    fn access_otherwise(&self) -> Access {
+        self.otherwise.map_or(Access::Protect, |other| other.claim.access)
+    }
+
+    /// A placeholder is made only where the command could make the path itself.
+    fn of_placeholder(&self, claim: &Claim, placeholder: &Placeholder) -> Outcome {
+        let in_mode = self.enforcer.obstacle(claim.access, self.in_writable);
+        // A built-in preset is documented to leave out what the mode cannot enforce.
+        if in_mode.is_some() && !claim.origin.is_users() {
+            return Outcome::Skipped;
+        }
+        match (placeholder, self.access_otherwise(), in_mode) {
+            (Placeholder::Possible(creation), Access::Write, None) => {
+                Outcome::Enforced(Target::ToCreate(creation.kind()))
+            }
+            (Placeholder::Possible(creation), Access::Overlay, None) => {
+                Outcome::Enforced(Target::InOverlay(creation.content.clone()))
+            }
+            (Placeholder::Possible(_), Access::Write, Some(why)) => {
+                Outcome::SkippedWithWarning(why)
+            }
+            // A grant's own directory cannot be moved.
+            (Placeholder::ImpossibleBeneath(directory), Access::Write, _)
+                if self.otherwise.is_some_and(|grant| !within(&grant.path, directory)) =>
+            {
+                Outcome::SkippedWithWarning(movable(directory))
+            }
+            _ => Outcome::Skipped,
+        }
+    }
+
+    /// The outcome of a candidate that does not apply here, or `None` if it does apply.
+    fn if_out_of_scope(&self, candidate: &Candidate) -> Option<Outcome> {
+        let Candidate { claim, lookup, .. } = candidate;
+        // An earlier run chose where the symlink leads, so a protection through it must uncover
+        // nothing. Beneath an overlay, a protected directory would show the host's sockets.
+        let must_not_uncover =
+            self.is_behind_link && claim.access == Access::Protect && claim.scope.is_wide();
+        let is_no_file = matches!(lookup, Lookup::Found(object) if object.kind != Kind::File);
+        let is_held_back = must_not_uncover
+            && match self.access_otherwise() {
+                Access::Write => false,
+                Access::Overlay => is_no_file,
+                Access::Scratch | Access::Protect | Access::Hide => true,
+            };
+        if !is_held_back && claim.applies_over(self.otherwise.map(|other| &other.claim)) {
+            return None;
+        }
+        Some(match self.access_otherwise() {
+            Access::Protect => self
+                .open_stream(candidate)
+                .map_or(Outcome::Redundant, Outcome::UnenforcedWithWarning),
+            Access::Overlay if is_held_back => behind_link_in_overlay(claim),
+            _ => Outcome::Redundant,
+        })
+    }
+
+    /// The obstacle to the user's protection of a FIFO or device, where the mode leaves that open.
+    fn open_stream(&self, Candidate { claim, lookup, .. }: &Candidate) -> Option<Obstacle> {
+        let stays_open = claim.access == Access::Protect
+            && claim.origin.is_users()
+            && matches!(lookup, Lookup::Found(object) if object.kind.is_stream())
+            && self.enforcer.leaves_streams_open(self.in_writable);
+        let cause = "a read-only mount does not stop writes to a FIFO or device";
+        stays_open.then(|| Obstacle::new(cause, "use --hide"))
+    }
 }
 
 /// The outcome of a protection that a symlink keeps from applying in an overlay. The host's files

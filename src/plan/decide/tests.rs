@@ -1,17 +1,22 @@
 //! Precedence, with no file system. A case is a list of requests, each with its expected outcome.
 
-use super::{Outcome, decide};
+use super::decide;
 use crate::boundary::Access::{Hide, Overlay, Protect, Scratch, Write};
 use crate::boundary::{
     Access, Creation, Enforcer, Kind, Layers, Object, Obstacle, Platform, Target,
 };
-use crate::plan::candidate::{Candidate, Claim, Lookup, Scope};
+use crate::plan::candidate::{Candidate, Claim, Lookup, Outcome, Placeholder, Scope};
 use crate::policy::{Need, Origin};
 
 fn request(origin: Origin, access: Access, path: &str) -> Candidate {
     let need = if origin.is_users() { Need::Required } else { Need::Incidental };
     let found = Lookup::Found(Object { kind: Kind::Directory, id: (1, 1) });
-    Candidate::new(path.into(), Claim { access, origin, need, scope: Scope::Everywhere }, found)
+    Candidate::new(
+        path.into(),
+        Claim { access, origin, need, scope: Scope::EVERYWHERE },
+        found,
+        &[],
+    )
 }
 
 fn root() -> Candidate {
@@ -47,7 +52,7 @@ impl Candidate {
 
     fn placeholder(self) -> Self {
         let creation = Creation::like_parent(self.path.clone(), None, 0o700, true);
-        self.finding(Lookup::CreateIfWritable(creation))
+        self.finding(Lookup::Placeholder(Placeholder::Possible(creation)))
     }
 }
 
@@ -124,21 +129,24 @@ fn the_deepest_rule_wins_and_one_that_changes_nothing_is_no_rule() {
 #[test]
 fn a_scoped_rule_applies_only_where_its_scope_says() {
     for (scope, applies_beneath) in [
-        (Scope::Granted, &[Write][..]),
-        (Scope::Overlaid, &[Overlay]),
-        (Scope::Private, &[Overlay, Scratch]),
-        (Scope::Writable, &[Write, Overlay]),
+        (Scope::GRANTED, &[Write][..]),
+        (Scope(&[Overlay]), &[Overlay]),
+        (Scope::DISCARDED, &[Overlay, Scratch]),
+        (Scope::WRITABLE, &[Write, Overlay]),
     ] {
         for outer in [Write, Overlay, Scratch, Hide] {
             let outcome = if applies_beneath.contains(&outer) { "rule" } else { "redundant" };
             check(
                 Layers::Full,
-                &[(flag(outer, "/a"), "rule"), (preset(Protect, "/a/b").only(scope), outcome)],
+                &[
+                    (flag(outer, "/a"), "rule"),
+                    (request(Origin::Default, Protect, "/a/b").only(scope), outcome),
+                ],
             );
         }
     }
     // The home's entries stay read-only beneath an overlay, but the root among them does not.
-    let entry = preset(Protect, "/r").only(Scope::Overlaid);
+    let entry = preset(Protect, "/r").only(Scope(&[Overlay]));
     check(Layers::Full, &[(root(), "rule"), (entry, "redundant")]);
 }
 
@@ -162,7 +170,7 @@ fn what_a_mode_cannot_enforce_ends_as_its_need_says() {
 
 #[test]
 fn a_rule_that_cannot_hold_does_not_excuse_another_on_its_path() {
-    let own = flag(Protect, "/r/a").only(Scope::Writable);
+    let own = flag(Protect, "/r/a").only(Scope::WRITABLE);
     check(
         Layers::Landlock,
         &[(root(), "rule"), (preset(Hide, "/r/a"), "unenforced"), (own, "unenforceable")],
@@ -170,21 +178,17 @@ fn a_rule_that_cannot_hold_does_not_excuse_another_on_its_path() {
 }
 
 #[test]
-fn a_failed_look_up_is_never_taken_for_absence() {
-    let why = || Obstacle::new("it failed", "try again");
-    for (candidate, failed, barred) in [
-        (flag(Protect, "/r/a"), "refused", "refused"),
-        (preset(Protect, "/r/a"), "unenforced, warns", "unenforced"),
-        (preset(Hide, "/r/a").needing(Need::Required), "refused", "unenforced"),
-        (flag(Write, "/r/a"), "unenforced", "unenforced"),
-    ] {
-        for (lookup, outcome) in [
-            (Lookup::Failed(why()), failed),
-            (Lookup::ClosedByAnother(why()), barred),
-            (Lookup::Absent, "skipped"),
-        ] {
-            check(Layers::Full, &[(root(), "rule"), (candidate.clone().finding(lookup), outcome)]);
-        }
+fn no_other_rule_excuses_a_failed_look_up() {
+    let refused = Lookup::Settled(Outcome::Refused(Obstacle::new("it failed", "try again")));
+    let failed = flag(Protect, "/r/a").finding(refused);
+    check(Layers::Full, &[(root(), "rule"), (failed, "refused"), (flag(Hide, "/r/a"), "rule")]);
+}
+
+#[test]
+fn only_a_built_in_presets_grant_shows_anything_in_what_the_user_hid() {
+    for (access, outcome) in [(Write, "rule"), (Overlay, "redundant"), (Protect, "redundant")] {
+        check(Layers::Full, &[(flag(Hide, "/a"), "rule"), (preset(access, "/a/b"), outcome)]);
+        check(Layers::Full, &[(preset(Hide, "/a"), "rule"), (preset(access, "/a/b"), "rule")]);
     }
 }
 
@@ -237,7 +241,7 @@ fn beneath_an_overlay_a_protection_through_a_writable_link_shows_only_a_regular_
         (Kind::Socket, "unenforced, warns", "unenforced"),
     ] {
         let found = || Lookup::Found(Object { kind, id: (1, 1) });
-        let built_in = preset(Protect, "/o/a").only(Scope::Writable);
+        let built_in = preset(Protect, "/o/a").only(Scope::WRITABLE);
         for (rule, outcome) in [(flag(Protect, "/o/a"), of_user), (built_in, of_preset)] {
             let linked = (rule.finding(found()).through("/r/link"), outcome);
             check(Layers::Full, &[(root(), "rule"), (flag(Overlay, "/o"), "rule"), linked]);
@@ -247,12 +251,12 @@ fn beneath_an_overlay_a_protection_through_a_writable_link_shows_only_a_regular_
 
 #[test]
 fn a_pattern_that_hides_in_scratch_space_keeps_a_default_from_showing_anything_there() {
-    let agent = |path: &str| preset(Protect, path).only(Scope::Private);
+    let agent = |path: &str| request(Origin::Default, Protect, path).only(Scope::DISCARDED);
     check(
         Layers::Full,
         &[
             (flag(Scratch, "/t"), "rule"),
-            (flag(Hide, "/t/a").only(Scope::Visible), "redundant"),
+            (flag(Hide, "/t/a").only(Scope::VISIBLE), "redundant"),
             (agent("/t/a/agent"), "redundant"),
             (flag(Protect, "/t/a/named"), "rule"),
             (agent("/t/b/agent"), "rule"),

@@ -1,17 +1,13 @@
 //! ssh rejects an included file that belongs to neither root nor its user. In a user namespace
 //! root's files appear to be nobody's, so the command is shown copies of its own.
 
-use std::ffi::OsString;
 use std::fs;
 use std::io::BufRead;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Dir, Mode, OFlags};
-
-use super::{Resolver, read_small};
-use crate::boundary::{Kind, OwnCopy, Platform, Spec};
-use crate::host::sys::{LeadingDot, Wildcard};
+use crate::boundary::{Enforcer, Kind, OwnCopy, Platform, Rule, access_under};
+use crate::host::{Resolver, file, pattern};
 use crate::text::from_bytes;
 
 const LARGEST: u64 = 1 << 20;
@@ -21,13 +17,13 @@ const MOST_FILES: usize = 256;
 const SYSTEM: [&str; 2] = ["/etc/ssh/ssh_config", "/usr/etc/ssh/ssh_config"];
 
 /// A file that cannot be read gets no copy, and ssh says what is wrong with it.
-pub(crate) fn copies(spec: &Spec, homes: &[&Path], resolver: &mut Resolver) -> Vec<OwnCopy> {
+pub(in crate::plan) fn copies(rules: &[Rule], enforcer: Enforcer, homes: &[&Path]) -> Vec<OwnCopy> {
     let mut copies: Vec<OwnCopy> = Vec::new();
-    let has_namespace = spec.enforcer.platform == Platform::Linux && spec.layers().has_mounts();
+    let has_namespace = enforcer.platform == Platform::Linux && enforcer.layers.has_mounts();
     if !has_namespace || rustix::process::geteuid().is_root() {
         return copies;
     }
-    let read = |path: &Path| read_small(path, LARGEST).ok().flatten();
+    let read = |path: &Path| file::read(path, LARGEST).ok().flatten();
     // Each file whose owner ssh checks, with the directory that its relative includes start from.
     // ssh takes the home directory from the account, and some programs pass it HOME's instead.
     let bases: Vec<PathBuf> = homes.iter().map(|home| home.join(".ssh")).collect();
@@ -39,7 +35,11 @@ pub(crate) fn copies(spec: &Spec, homes: &[&Path], resolver: &mut Resolver) -> V
                 Ok(rest) => homes.iter().map(|home| home.join(rest)).collect(),
                 Err(_) => vec![base.join(pattern)],
             });
-        patterns.take(MOST_FILES).flat_map(|pattern| matches(&pattern)).take(MOST_FILES).collect()
+        patterns
+            .take(MOST_FILES)
+            .flat_map(|text| pattern::glob(&text, MOST_FILES))
+            .take(MOST_FILES)
+            .collect()
     };
     if let Some(content) = SYSTEM.iter().find_map(|path| read(path.as_ref())) {
         let base = Path::new("/etc/ssh");
@@ -47,7 +47,9 @@ pub(crate) fn copies(spec: &Spec, homes: &[&Path], resolver: &mut Resolver) -> V
     }
 
     let mut next = 0;
-    while let Some((path, base)) = pending.get(next).cloned().filter(|_| next < MOST_FILES) {
+    while next < MOST_FILES
+        && let Some((path, base)) = pending.get(next).cloned()
+    {
         next += 1;
         let Some(content) = read(&path) else { continue };
         if pending.len() < MOST_FILES {
@@ -55,8 +57,8 @@ pub(crate) fn copies(spec: &Spec, homes: &[&Path], resolver: &mut Resolver) -> V
         }
         // A copy must not make ssh accept what it would reject outside.
         if fs::metadata(&path).is_ok_and(|data| data.uid() == 0 && data.mode() & 0o022 == 0)
-            && let Some(place) = resolver.optional(&path, &[Kind::File])
-            && let access = spec.access_at(&place.path)
+            && let Some(place) = Resolver::default().optional(&path, &[Kind::File])
+            && let access = access_under(rules, &place.path)
             && !(access.is_grant() || access.conceals())
             && copies.iter().all(|copy| copy.place.path != place.path)
         {
@@ -94,32 +96,4 @@ pub(crate) fn includes(config: &[u8]) -> Vec<PathBuf> {
         }
     }
     patterns
-}
-
-/// The paths that an absolute pattern can match. glob(3) would bring in the name service, which a
-/// static binary cannot have.
-fn matches(pattern: &Path) -> Vec<PathBuf> {
-    let mut paths = vec![PathBuf::new()];
-    for part in pattern {
-        if !part.as_encoded_bytes().iter().any(|byte| b"*?[".contains(byte)) {
-            paths.iter_mut().for_each(|path| path.push(part));
-            continue;
-        }
-        let Some(wildcard) = Wildcard::new(part) else { return Vec::new() };
-        let matching = paths.iter().flat_map(|directory| {
-            names(directory)
-                .filter(|name| wildcard.matches(name, LeadingDot::Skipped))
-                .map(|name| directory.join(name))
-        });
-        paths = matching.take(MOST_FILES).collect();
-    }
-    paths
-}
-
-/// Every launch lists a directory here, and `read_dir` would touch far more memory to do it.
-fn names(directory: &Path) -> impl Iterator<Item = OsString> {
-    let opened = rustix::fs::open(directory, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-    let entries = opened.and_then(Dir::new).into_iter().flatten().map_while(Result::ok);
-    let names = entries.map(|entry| from_bytes(entry.file_name().to_bytes()));
-    names.filter(|name| name != "." && name != "..")
 }

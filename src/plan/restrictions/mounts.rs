@@ -3,12 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Gatherer;
+use super::collector::{Collector, Restriction};
 use crate::boundary::mount_table::{self, OWN_TABLE};
 use crate::boundary::{Access, Enforcer, OUR_SOURCE, Platform};
 use crate::error::{Result, Step};
 use crate::paths::{order, same, within};
-use crate::plan::candidate::{Claim, Scope};
+use crate::plan::candidate::{Candidate, Scope};
 use crate::policy::{Need, Origin};
 
 /// File systems whose files are the kernel's settings, which root can write without a capability.
@@ -28,23 +28,19 @@ const SETTINGS: [&str; 12] = [
 ];
 
 /// Protects each mount beneath an overlay, and each mount of the kernel's settings in a grant. Gives
-/// the mount points beneath overlays. Call it once every grant and overlay is among the candidates.
-pub(in crate::plan) fn gather(
-    host: &mut Gatherer,
+/// the mount points beneath overlays.
+pub(super) fn add(
+    out: &mut Collector<'_>,
+    others: &[Candidate],
     enforcer: Enforcer,
     owns_settings: bool,
 ) -> Result<Vec<PathBuf>> {
-    let overlays = host.candidates.iter().filter(|c| c.claim.access == Access::Overlay);
+    let overlays = others.iter().filter(|c| c.claim.access == Access::Overlay);
     let overlays: Vec<PathBuf> = overlays.map(|overlay| overlay.path.clone()).collect();
     if enforcer.platform != Platform::Linux || (overlays.is_empty() && !owns_settings) {
         return Ok(Vec::new());
     }
-    let protection = |need: Need, scope: Scope| Claim {
-        access: Access::Protect,
-        origin: Origin::Default,
-        need,
-        scope,
-    };
+    let protection = |need: Need, scope: Scope| Restriction::protect(&Origin::Default, need, scope);
     let table = mount_table::read().step(format_args!("read {OWN_TABLE}"))?;
     let mut beneath_overlays: Vec<PathBuf> = Vec::new();
     for mount in mount_table::parse(&table) {
@@ -56,13 +52,13 @@ pub(in crate::plan) fn gather(
         let path = mount.path();
         // In its usual place, such a mount is writable only if the user granted it on purpose.
         let is_in_usual_place = ["/proc", "/sys"].iter().any(|usual| within(&path, usual.as_ref()));
-        if has_settings && !is_in_usual_place && host.is_exposed(&path) {
-            host.add_if_present(&path, &protection(Need::Wanted, Scope::Granted));
+        if has_settings && !is_in_usual_place && out.grants.include(&path) {
+            out.add_if_present(&path, &protection(Need::Wanted, Scope::GRANTED));
         }
         if overlays.iter().any(|overlay| within(&path, overlay) && !same(&path, overlay)) {
-            // The backend keeps one that cannot be looked up read-only too, with no rule to show.
-            if host.resolver.find(&path).is_ok() {
-                host.add_if_present(&path, &protection(Need::Incidental, Scope::Overlaid));
+            // A mount that cannot be looked up gets no rule. The boundary keeps it read-only too.
+            if out.site.resolver.find(&path).is_ok() {
+                out.add_if_present(&path, &protection(Need::Incidental, Scope(&[Access::Overlay])));
             }
             beneath_overlays.push(path);
         }

@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use super::{Found, Resolver, accounts, is_absent};
 use crate::boundary::Object;
 use crate::error::{Result, describe, error};
+use crate::host::{Found, Resolver, accounts, is_absent};
 use crate::paths::{same, within};
 use crate::text::quote;
 
@@ -31,7 +31,7 @@ impl Home {
     }
 }
 
-pub(in crate::plan) struct Homes {
+pub(super) struct Homes {
     named: Option<Home>,
     account: Option<Home>,
 }
@@ -39,7 +39,7 @@ pub(in crate::plan) struct Homes {
 impl Homes {
     /// Refuses a root that is too broad.
     pub(super) fn new(
-        resolver: &mut Resolver,
+        resolver: &Resolver,
         root: &Path,
         object: Object,
         warnings: &mut Vec<String>,
@@ -79,7 +79,7 @@ impl Homes {
     }
 
     /// Each as it is spelt, the environment's first.
-    pub(in crate::plan) fn all(&self) -> Vec<&Path> {
+    pub(super) fn all(&self) -> Vec<&Path> {
         let mut all: Vec<&Path> =
             self.named.iter().chain(&self.account).map(|home| home.spelled.as_path()).collect();
         all.dedup();

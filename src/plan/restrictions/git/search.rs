@@ -6,41 +6,44 @@ use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use super::configuration::HooksPath;
-use super::hooks::{GitDirectory, Guard};
-use super::named_by_file;
+use super::hooks::{GitPlace, HooksGuard};
+use super::protect_trail;
 use crate::boundary::Kind;
 use crate::host::git::config::for_each_setting;
+use crate::host::git::discovery::Finder;
 use crate::host::git::layout::line;
+use crate::host::{Found, unless_absent};
 use crate::paths::overlap;
 use crate::plan::TEMP_IN_GIT;
-use crate::plan::gather::{Found, Gatherer, unless_absent, while_trying};
+use crate::plan::restrictions::collector::{Collector, while_trying};
 
 /// Large parts of a git directory, which hold no other git directory.
 const BULK: [&str; 8] = ["objects", "refs", "logs", "lfs", "annex", "rr-cache", "svn", "hooks"];
 
-impl Guard {
+impl HooksGuard {
     /// Protects a git directory and those inside it. `tree` is a work tree that is known to use it,
     /// and is left for `protect_submodules`.
     pub(super) fn protect_repository(
         &mut self,
-        host: &mut Gatherer,
+        out: &mut Collector<'_>,
         tree: Option<&Path>,
         common: &Path,
     ) {
         let mut submodules: Vec<PathBuf> = Vec::new();
         if self.done.insert(common.to_owned()) {
-            self.protect_own_hooks(host, common, tree.is_some());
+            self.protect_own_hooks(out, common, tree.is_some());
             // The main work tree holds the git directory, unless the repository is bare.
             let main_tree = common.parent().filter(|_| common.ends_with(".git"));
             let trees = tree.into_iter().chain(main_tree).map(Path::to_owned).collect();
-            let place = GitDirectory { path: common, common, trees, is_linked: false };
-            let mut configured = self.follow_configuration(host, place, &[]);
+            let place = GitPlace { path: common, common, trees, is_linked: false };
+            let mut configured = self.follow_configuration(out, place, &[]);
             submodules = configured.submodules;
-            // Only such a path can lead from a linked worktree into the git directory.
+            // From a linked worktree, only a path with `..` can lead into the git directory.
             configured.hooks.retain(|hooks| hooks.path.iter().any(|part| part == ".."));
             // Even where they cannot be written, their configuration may include a file that can.
-            if self.protects_configuration || host.grants().any(|by| overlap(&by.path, common)) {
-                self.protect_inner_directories(host, common, &configured.hooks);
+            if self.protects_configuration || out.grants.iter().any(|by| overlap(&by.path, common))
+            {
+                self.protect_inner_directories(out, common, &configured.hooks);
             }
         }
         self.trees.extend(tree.map(|tree| (tree.to_owned(), submodules)));
@@ -48,54 +51,57 @@ impl Guard {
 
     /// Protects the repositories of the submodules in every work tree that has come up, wherever
     /// they keep them.
-    pub(super) fn protect_submodules(&mut self, host: &mut Gatherer) {
+    pub(super) fn protect_submodules(&mut self, out: &mut Collector<'_>) {
         let mut seen: BTreeSet<PathBuf> = BTreeSet::new();
         while let Some((tree, mut submodules)) = self.trees.pop() {
-            for_each_setting(&self.read(host, &tree.join(".gitmodules")), |setting| {
-                submodules
-                    .extend(setting.is("submodule", "path").then(|| setting.path()).flatten());
+            for_each_setting(&self.read(out, &tree.join(".gitmodules")), |setting| {
+                if setting.is("submodule", "path") {
+                    submodules.extend(setting.path());
+                }
             });
             let is_plain =
                 |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_)));
             for inner in submodules.into_iter().filter(is_plain).map(|path| tree.join(path)) {
-                if seen.insert(inner.clone()) && self.may_examine(host, &inner) {
-                    self.protect_submodule(host, inner);
+                if seen.insert(inner.clone()) && self.may_examine(out, &inner) {
+                    self.protect_submodule(out, inner);
                 }
             }
         }
     }
 
-    fn protect_submodule(&mut self, host: &mut Gatherer, tree: PathBuf) {
+    fn protect_submodule(&mut self, out: &mut Collector<'_>, tree: PathBuf) {
         let Some(Found { path, object: Some(object), links, .. }) =
-            host.find(&tree.join(".git"), &self.claim)
+            out.find(&tree.join(".git"), &self.rule)
         else {
             return;
         };
-        // One in the usual place has been searched already, if there was a need to.
+        // A git directory under `modules` was searched along with the repository that holds it.
         let is_in_usual_place = |directory: &Path| {
             let holders = directory.ancestors().filter(|holder| holder.ends_with("modules"));
             holders.filter_map(Path::parent).any(|outer| self.done.contains(outer))
         };
         let directory = if object.kind == Kind::Directory {
-            host.protect_links(&links, &self.claim);
+            out.protect_links(&links, &self.rule);
             Some(path)
         } else {
-            let named = named_by_file(host, &path, &tree, &self.claim_that_never_refuses());
+            let mut finder = Finder::new(&out.site.resolver);
+            let named = finder.named_by_file(&path, &tree);
+            protect_trail(out, &finder.trail, &self.rule_that_never_refuses());
             named.map(|named| named.common).filter(|common| !is_in_usual_place(common))
         };
         match directory {
-            Some(directory) => self.protect_repository(host, Some(&tree), &directory),
+            Some(directory) => self.protect_repository(out, Some(&tree), &directory),
             None => self.trees.push((tree, Vec::new())),
         }
     }
 
     /// Protects the git directories of submodules and linked worktrees. A submodule's name can hold
-    /// slashes, so any directory here can be one or lead to one. An earlier run may have moved a
-    /// HEAD away or planted one, so the search goes on beneath what looks like one too.
+    /// slashes, so its git directory can lie at any depth. An earlier run may have planted a HEAD,
+    /// so the search also goes on beneath what looks like a git directory.
     /// `inherited` are the hooks that linked worktrees get from the configuration of `common`.
     fn protect_inner_directories(
         &mut self,
-        host: &mut Gatherer,
+        out: &mut Collector<'_>,
         common: &Path,
         inherited: &[HooksPath],
     ) {
@@ -103,10 +109,10 @@ impl Guard {
         while let Some(directory) = pending.pop() {
             let listed = unless_absent(list(&directory))
                 .map_err(|cause| while_trying("it cannot be searched for git's hooks", cause));
-            let Some(entries) = host.or_fail(listed, &directory, &self.claim).flatten() else {
+            let Some(entries) = out.or_fail(listed, &directory, &self.rule).flatten() else {
                 continue;
             };
-            if !self.may_examine(host, &directory) {
+            if !self.may_examine(out, &directory) {
                 break;
             }
             let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
@@ -122,15 +128,14 @@ impl Guard {
                     || holds_hooks(&directory.join("hooks")));
             let is_repository = has_hooks || (has_file("HEAD") && !is_worktree);
             if is_repository {
-                self.protect_own_hooks(host, &directory, has_file("HEAD") && has("objects"));
+                self.protect_own_hooks(out, &directory, has_file("HEAD") && has("objects"));
                 self.done.insert(directory.clone());
             }
             if is_repository || is_worktree {
-                let tree = is_worktree.then(|| self.follow_to_linked_tree(host, &directory));
+                let tree = is_worktree.then(|| self.follow_to_linked_tree(out, &directory));
                 let trees = tree.flatten().into_iter().collect();
-                let place =
-                    GitDirectory { path: &directory, common, trees, is_linked: is_worktree };
-                self.follow_configuration(host, place, if is_worktree { inherited } else { &[] });
+                let place = GitPlace { path: &directory, common, trees, is_linked: is_worktree };
+                self.follow_configuration(out, place, if is_worktree { inherited } else { &[] });
             }
             let has_bulk = is_worktree || (is_repository && has("objects"));
             let is_passed_over = |name: &OsString| {
@@ -146,19 +151,19 @@ impl Guard {
 
     /// The work tree that a linked worktree's git directory names. If the command can write there,
     /// it is left for `protect_submodules`, and `git-strict` protects the two files that tie them.
-    fn follow_to_linked_tree(&mut self, host: &mut Gatherer, own: &Path) -> Option<PathBuf> {
-        let (claim, back) = (self.claim_that_never_refuses(), own.join("gitdir"));
-        let mut dot_git = line(&self.read(host, &back))?;
-        // An absolute one is resolved already, and may lie on a file system that does not answer.
+    fn follow_to_linked_tree(&mut self, out: &mut Collector<'_>, own: &Path) -> Option<PathBuf> {
+        let (rule, back) = (self.rule_that_never_refuses(), own.join("gitdir"));
+        let mut dot_git = line(&self.read(out, &back))?;
+        // An absolute path is resolved already. Do not look at it: its file system may not answer.
         if dot_git.is_relative() {
-            dot_git = host.reach(&own.join(dot_git), &claim)?.found.path;
+            dot_git = out.reach(&own.join(dot_git), &rule)?.found.path;
         }
         let tree = dot_git.parent().filter(|_| dot_git.ends_with(".git"))?;
-        if tree != host.root && host.is_exposed(tree) {
+        if tree != out.site.root && out.grants.include(tree) {
             self.trees.push((tree.to_owned(), Vec::new()));
             if self.protects_configuration {
-                host.add_if_present(&dot_git, &claim);
-                host.add_if_present(&back, &claim);
+                out.add_if_present(&dot_git, &rule);
+                out.add_if_present(&back, &rule);
             }
         }
         Some(tree.to_owned())

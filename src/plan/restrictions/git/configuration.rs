@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::hooks::{Guard, creation};
+use super::hooks::{HooksGuard, creation};
 use crate::boundary::Obstacle;
 use crate::error::describe;
 use crate::host::git::config::for_each_setting;
+use crate::host::{Found, accounts};
 use crate::paths::within;
 use crate::plan::candidate::Lookup;
-use crate::plan::gather::{Found, Gatherer, accounts};
+use crate::plan::restrictions::collector::Collector;
 use crate::text::{from_bytes, quote};
 
 /// What a configuration names.
@@ -30,58 +31,61 @@ pub(super) struct HooksPath {
     pub(super) is_optional: bool,
 }
 
-impl Guard {
+impl HooksGuard {
     /// The user's and the system's files count for every repository, and may link to a file in the
     /// checkout or include one. Those that the caller's variables move into the root are the command's.
-    pub(super) fn read_shared_configuration(&mut self, host: &mut Gatherer) -> Configured {
+    pub(super) fn read_shared_configuration(&mut self, out: &mut Collector<'_>) -> Configured {
         let mut files: Vec<PathBuf> = vec!["/etc/gitconfig".into()];
-        for home in host.homes.outside_root() {
+        for home in out.site.homes.outside_root() {
             files.extend([".gitconfig", ".config/git/config"].map(|name| home.join(name)));
         }
         let moved = env::var_os("XDG_CONFIG_HOME").map(|path| Path::new(&path).join("git/config"));
         let named = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].into_iter().filter_map(env::var_os);
-        files
-            .extend(named.map(PathBuf::from).chain(moved).filter(|file| !within(file, &host.root)));
+        files.extend(
+            named.map(PathBuf::from).chain(moved).filter(|file| !within(file, &out.site.root)),
+        );
         files.retain(|file| file.is_absolute());
-        files.iter().for_each(|file| host.add_if_present(file, &self.claim_that_warns()));
-        self.read_with_includes(host, files, None)
+        files.iter().for_each(|file| out.add_if_present(file, &self.rule_that_warns()));
+        self.read_with_includes(out, files, None)
     }
 
     /// Reads the configuration of a git directory, which is `common` or lies in it.
     pub(super) fn read_configuration(
         &mut self,
-        host: &mut Gatherer,
+        out: &mut Collector<'_>,
         directory: &Path,
         common: &Path,
     ) -> Configured {
         if self.protects_configuration {
             for name in ["config", "config.worktree", "commondir"] {
-                host.add_if_present(&directory.join(name), &self.claim);
+                out.add_if_present(&directory.join(name), &self.rule);
             }
         }
         let mut files = vec![directory.join("config")];
-        // A linked worktree has only this file, which counts if the common directory's says so.
-        files.extend((directory != common).then(|| directory.join("config.worktree")));
-        self.read_with_includes(host, files, Some((directory, common)))
+        // A linked worktree has no `config` of its own to say whether this file counts.
+        if directory != common {
+            files.push(directory.join("config.worktree"));
+        }
+        self.read_with_includes(out, files, Some((directory, common)))
     }
 
     /// `repository` is the git directory that the files belong to, and the outermost one around it.
     fn read_with_includes(
         &mut self,
-        host: &mut Gatherer,
+        out: &mut Collector<'_>,
         mut pending: Vec<PathBuf>,
         repository: Option<(&Path, &Path)>,
     ) -> Configured {
         let (mut configured, mut seen) = (Configured::default(), BTreeSet::new());
         let (directory, common) = repository.unzip();
         while let Some(file) = pending.pop() {
-            if !seen.insert(file.clone()) || !self.may_examine(host, &file) {
+            if !seen.insert(file.clone()) || !self.may_examine(out, &file) {
                 continue;
             }
-            for_each_setting(&self.read(host, &file), |setting| {
+            for_each_setting(&self.read(out, &file), |setting| {
                 if setting.is("core", "hookspath") {
                     let optional = setting.value.strip_prefix(b":(optional)");
-                    let paths = self.expand(host, &file, optional.unwrap_or(setting.value));
+                    let paths = self.expand(out, &file, optional.unwrap_or(setting.value));
                     let hooks = |path: PathBuf| HooksPath { path, is_optional: optional.is_some() };
                     configured.hooks.extend(paths.into_iter().map(hooks));
                 } else if setting.is("core", "worktree") {
@@ -91,10 +95,10 @@ impl Guard {
                 } else if setting.is("extensions", "worktreeconfig") {
                     pending.extend(directory.map(|directory| directory.join("config.worktree")));
                 } else if setting.is("include", "path") || setting.is("includeif", "path") {
-                    for path in self.expand(host, &file, setting.value) {
+                    for path in self.expand(out, &file, setting.value) {
                         let included = file.with_file_name(path);
                         if self.protects_configuration {
-                            self.protect_included(host, &included, common);
+                            self.protect_included(out, &included, common);
                         }
                         pending.push(included);
                     }
@@ -105,34 +109,35 @@ impl Guard {
     }
 
     /// The paths that git could take a value in `file` for. Where that is unknown, there is a warning.
-    fn expand(&mut self, host: &mut Gatherer, file: &Path, value: &[u8]) -> Vec<PathBuf> {
-        if value.is_empty() || !self.may_examine(host, file) {
+    fn expand(&mut self, out: &mut Collector<'_>, file: &Path, value: &[u8]) -> Vec<PathBuf> {
+        if value.is_empty() || !self.may_examine(out, file) {
             return Vec::new();
         }
-        expansions(value, &host.homes.all()).unwrap_or_else(|cause| {
+        expansions(value, &out.site.homes.all()).unwrap_or_else(|cause| {
             let cause = format!("{} names it, and {cause}", quote(file));
-            let lookup = Lookup::Failed(Obstacle::new(cause, "write the absolute path there"));
-            host.push(from_bytes(value).into(), self.claim_that_warns(), lookup, Vec::new());
+            let (rule, why) =
+                (self.rule_that_warns(), Obstacle::new(cause, "write the absolute path there"));
+            out.add(from_bytes(value).into(), &rule, rule.after_failure(why, false), &[]);
             Vec::new()
         })
     }
 
     /// git passes over an included file that is absent, so a command could plant it.
-    fn protect_included(&self, host: &mut Gatherer, file: &Path, common: Option<&Path>) {
-        let claim = self.claim_that_warns();
-        let Some(reach) = host.reach(file, &claim) else { return };
+    fn protect_included(&self, out: &mut Collector<'_>, file: &Path, common: Option<&Path>) {
+        let rule = self.rule_that_warns();
+        let Some(reach) = out.reach(file, &rule) else { return };
         let Found { path, object, links, .. } = reach.found;
         let lookup = match object {
             Some(object) => Lookup::Found(object),
             None if common.is_some_and(|common| within(&path, common)) => {
-                Lookup::ToCreate(creation(&path, Some(String::new()), claim.need))
+                Lookup::ToCreate(creation(&path, Some(String::new()), rule.need))
             }
             None => Lookup::Unsuitable(Obstacle::new(
                 "git's configuration includes it, and it is absent",
                 "create it, empty",
             )),
         };
-        host.push(path, claim, lookup, links);
+        out.add(path, &rule, lookup, &links);
     }
 }
 

@@ -5,20 +5,23 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::LARGEST_FILE;
 use super::configuration::{Configured, HooksPath};
-use crate::boundary::{Access, Creation, Kind, Obstacle};
+use crate::boundary::{Creation, Kind, Obstacle};
+use crate::host::git::config::LARGEST;
+use crate::host::permissions::can_write;
+use crate::host::walk::Reach;
+use crate::host::{Found, file};
 use crate::paths::within;
-use crate::plan::candidate::{Claim, Lookup, Scope};
-use crate::plan::gather::{Found, Gatherer, Reach, can_write, read_small, while_trying};
+use crate::plan::candidate::{Lookup, Scope};
+use crate::plan::restrictions::collector::{Collector, Limit, Restriction, while_trying};
 use crate::policy::{Computed, Need, Origin, Selection};
 
 /// How many directories, submodules, files and configured paths are examined in one launch.
 const MOST_STEPS: usize = 10_000;
 
-pub(super) struct Guard {
+pub(super) struct HooksGuard {
     /// The protection of hooks, and of the files and links that lead git to them.
-    pub(super) claim: Claim,
+    pub(super) rule: Restriction,
     pub(super) protects_configuration: bool,
     /// Who asked for hooks to be overlaid instead.
     overlay: Option<Origin>,
@@ -31,7 +34,7 @@ pub(super) struct Guard {
     steps: usize,
 }
 
-pub(super) struct GitDirectory<'a> {
+pub(super) struct GitPlace<'a> {
     pub(super) path: &'a Path,
     /// The outermost git directory around it, or itself.
     pub(super) common: &'a Path,
@@ -41,95 +44,94 @@ pub(super) struct GitDirectory<'a> {
     pub(super) is_linked: bool,
 }
 
-/// What may be done about a directory of hooks, besides protecting it as it is.
 #[derive(Clone, Copy, PartialEq)]
-enum Leeway {
-    /// It is surely git's own directory of that name. Anything else could hold real work, which an
-    /// overlay would swallow.
-    CreateOrOverlay,
+enum IfHooksMissing {
+    /// Make the directory. It is surely git's own `hooks`, so `throwaway` may also overlay it.
+    CreateGitsOwn,
+    /// Make the directory, and never overlay it: it could hold real work, which would be lost.
     Create,
     /// Making it would change which hooks git runs.
-    None,
+    LeaveAbsent,
 }
 
-impl Guard {
-    pub(super) fn new(host: &mut Gatherer, selection: &Selection<'_>) -> Self {
+impl HooksGuard {
+    pub(super) fn new(out: &mut Collector<'_>, selection: &Selection<'_>) -> Self {
         let strict = selection.preset_with(Computed::GitConfiguration);
         let origin = strict.or(selection.preset_with(Computed::GitDirectory)).cloned();
         let mut guard = Self {
-            claim: Claim {
-                access: Access::Protect,
+            rule: Restriction {
+                limit: Limit::Protect,
                 origin: origin.unwrap_or(Origin::Default),
                 need: if strict.is_some() { Need::Required } else { Need::Incidental },
-                scope: Scope::Granted,
+                scope: Scope::GRANTED,
             },
             protects_configuration: strict.is_some(),
-            overlay: selection
-                .preset_with(Computed::HooksOverlay)
-                .filter(|_| strict.is_none())
-                .cloned(),
+            overlay: match strict {
+                Some(_) => None,
+                None => selection.preset_with(Computed::HooksOverlay).cloned(),
+            },
             shared_hooks: Vec::new(),
             done: BTreeSet::new(),
             trees: Vec::new(),
             steps: 0,
         };
         if guard.protects_configuration {
-            guard.shared_hooks = guard.read_shared_configuration(host).hooks;
+            guard.shared_hooks = guard.read_shared_configuration(out).hooks;
         }
         guard
     }
 
-    /// `claim`, but where it cannot hold there is a warning, and the launch goes on.
-    pub(super) fn claim_that_warns(&self) -> Claim {
-        Claim { need: Need::Wanted, ..self.claim.clone() }
+    /// `rule`, but where it cannot hold there is a warning, and the launch goes on.
+    pub(super) fn rule_that_warns(&self) -> Restriction {
+        self.rule.needing(Need::Wanted)
     }
 
-    /// `claim`, but with a warning in place of a refusal.
-    pub(super) fn claim_that_never_refuses(&self) -> Claim {
-        if self.protects_configuration { self.claim_that_warns() } else { self.claim.clone() }
+    /// `rule`, but with a warning in place of a refusal.
+    pub(super) fn rule_that_never_refuses(&self) -> Restriction {
+        if self.protects_configuration { self.rule_that_warns() } else { self.rule.clone() }
     }
 
     /// Counts one step of the search. The first one over the limit is noted as a failure.
-    pub(super) fn may_examine(&mut self, host: &mut Gatherer, path: &Path) -> bool {
+    pub(super) fn may_examine(&mut self, out: &mut Collector<'_>, path: &Path) -> bool {
         self.steps += 1;
         if self.steps == MOST_STEPS + 1 {
             let cause = io::Error::other("there are too many entries to search for git's hooks");
-            host.fail(path.to_owned(), self.claim.clone(), &cause);
+            out.fail(path, &self.rule, &cause);
         }
         self.steps <= MOST_STEPS
     }
 
     /// A file in git's configuration format, or nothing if it is absent or cannot be read.
-    pub(super) fn read(&self, host: &mut Gatherer, file: &Path) -> Vec<u8> {
-        let content = read_small(file, LARGEST_FILE)
+    pub(super) fn read(&self, out: &mut Collector<'_>, file: &Path) -> Vec<u8> {
+        let content = file::read(file, LARGEST)
             .map_err(|cause| while_trying("it cannot be read to find git's hooks", cause));
-        host.or_fail(content, file, &self.claim_that_warns()).flatten().unwrap_or_default()
+        out.or_fail(content, file, &self.rule_that_warns()).flatten().unwrap_or_default()
     }
 
     /// Reads a git directory's configuration, and protects the hooks that it or `inherited` names.
     pub(super) fn follow_configuration(
         &mut self,
-        host: &mut Gatherer,
-        mut place: GitDirectory<'_>,
+        out: &mut Collector<'_>,
+        mut place: GitPlace<'_>,
         inherited: &[HooksPath],
     ) -> Configured {
-        let configured = self.read_configuration(host, place.path, place.common);
+        let configured = self.read_configuration(out, place.path, place.common);
         place.trees.extend(configured.work_tree.iter().map(|tree| place.path.join(tree)));
         place.trees.dedup();
         // `git-strict` refuses only for what the repository's own configuration names.
-        let lenient = self.claim_that_never_refuses();
-        let own = configured.hooks.iter().map(|hooks| (hooks, &self.claim));
+        let lenient = self.rule_that_never_refuses();
+        let own = configured.hooks.iter().map(|hooks| (hooks, &self.rule));
         let others = inherited.iter().chain(&self.shared_hooks).map(|hooks| (hooks, &lenient));
-        for (hooks, claim) in own.chain(others) {
-            let mut protect_from = |start: &Path, claim: &Claim, is_needed: bool| {
-                if let Some(reach) = host.reach(&start.join(&hooks.path), claim) {
-                    self.protect_hooks_path(host, &place, reach, hooks, is_needed);
+        for (hooks, rule) in own.chain(others) {
+            let mut protect_from = |start: &Path, rule: &Restriction, is_needed: bool| {
+                if let Some(reach) = out.reach(&start.join(&hooks.path), rule) {
+                    self.protect_hooks_path(out, &place, reach, hooks, is_needed);
                 }
             };
             // A relative path starts at the work tree that git runs in, or else at the git directory.
-            place.trees.iter().for_each(|tree| protect_from(tree, claim, true));
+            place.trees.iter().for_each(|tree| protect_from(tree, rule, true));
             if place.trees.is_empty() && (!place.is_linked || hooks.path.is_absolute()) {
-                protect_from(place.path, claim, true);
+                protect_from(place.path, rule, true);
             } else if hooks.path.is_relative() {
                 // A push starts it there in any case, but that is too rare to leave a placeholder for.
                 protect_from(place.path, &lenient, false);
@@ -143,8 +145,8 @@ impl Guard {
     /// exists gets a rule.
     fn protect_hooks_path(
         &self,
-        host: &mut Gatherer,
-        place: &GitDirectory<'_>,
+        out: &mut Collector<'_>,
+        place: &GitPlace<'_>,
         Reach { found, is_dead_end }: Reach,
         hooks: &HooksPath,
         is_needed: bool,
@@ -165,44 +167,48 @@ impl Guard {
                 "core.hooksPath names the whole git directory",
                 "give the hooks a directory of their own",
             );
-            let claim = self.claim_that_never_refuses();
-            host.push(found.path, claim, Lookup::Unsuitable(why), found.links);
+            let rule = self.rule_that_never_refuses();
+            out.add(found.path, &rule, Lookup::Unsuitable(why), &found.links);
         } else {
-            let leeway =
-                if hooks.is_optional || is_dead_end { Leeway::None } else { Leeway::Create };
-            self.protect_hooks(host, found, leeway);
+            let if_missing = if hooks.is_optional || is_dead_end {
+                IfHooksMissing::LeaveAbsent
+            } else {
+                IfHooksMissing::Create
+            };
+            self.protect_hooks(out, found, if_missing);
         }
     }
 
     /// Protects `hooks` in a directory. `is_certain` says that this is surely a git directory.
     pub(super) fn protect_own_hooks(
         &self,
-        host: &mut Gatherer,
+        out: &mut Collector<'_>,
         directory: &Path,
         is_certain: bool,
     ) {
-        if let Some(Reach { found, .. }) = host.reach(&directory.join("hooks"), &self.claim) {
-            let leeway = if is_certain { Leeway::CreateOrOverlay } else { Leeway::Create };
-            self.protect_hooks(host, found, leeway);
+        if let Some(Reach { found, .. }) = out.reach(&directory.join("hooks"), &self.rule) {
+            let if_missing =
+                if is_certain { IfHooksMissing::CreateGitsOwn } else { IfHooksMissing::Create };
+            self.protect_hooks(out, found, if_missing);
         }
     }
 
-    fn protect_hooks(&self, host: &mut Gatherer, hooks: Found, leeway: Leeway) {
+    fn protect_hooks(&self, out: &mut Collector<'_>, hooks: Found, if_missing: IfHooksMissing) {
         let Found { path, object, links, missing, .. } = hooks;
-        let mut claim = self.claim.clone();
+        let mut rule = self.rule.clone();
         let unsuitable =
             |cause: &str| Lookup::Unsuitable(Obstacle::new(cause, "create the directory"));
         let lookup = match object {
             Some(object) => Lookup::Found(object),
-            None if leeway == Leeway::None => {
-                claim = self.claim_that_never_refuses();
+            None if if_missing == IfHooksMissing::LeaveAbsent => {
+                rule = self.rule_that_never_refuses();
                 unsuitable("it is absent, and making it would change which hooks git runs")
             }
             None if !links.is_empty() => unsuitable("the hooks symlink dangles"),
             None if !path.ancestors().nth(missing).is_some_and(can_write) => {
                 unsuitable("it is absent and cannot be created")
             }
-            None => Lookup::ToCreate(creation(&path, None, claim.need)),
+            None => Lookup::ToCreate(creation(&path, None, rule.need)),
         };
         let is_plain_directory = links.is_empty()
             && match &lookup {
@@ -210,16 +216,16 @@ impl Guard {
                 other => matches!(other, Lookup::ToCreate(_)),
             };
         if let Some(origin) = &self.overlay
-            && leeway == Leeway::CreateOrOverlay
+            && if_missing == IfHooksMissing::CreateGitsOwn
             && is_plain_directory
         {
-            (claim.access, claim.origin) = (Access::Overlay, origin.clone());
+            (rule.limit, rule.origin) = (Limit::Overlay, origin.clone());
         }
-        host.push(path, claim, lookup, links);
+        out.add(path, &rule, lookup, &links);
     }
 }
 
 pub(super) fn creation(path: &Path, content: Option<String>, need: Need) -> Creation {
     let mode = if content.is_some() { 0o644 } else { 0o755 };
-    Creation::like_parent(path.to_owned(), content, mode, need < Need::RequiredUnlessEmpty)
+    Creation::like_parent(path.to_owned(), content, mode, need < Need::Required)
 }

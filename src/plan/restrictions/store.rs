@@ -3,47 +3,45 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use super::{Found, Gatherer, mounts};
+use super::collector::{Collector, Limit, Restriction};
+use super::mounts;
 use crate::boundary::{Access, Creation, Enforcer, Kind};
 use crate::error::{Result, describe, error};
+use crate::host::Found;
 use crate::paths::overlap;
-use crate::plan::candidate::{Claim, Lookup, Scope};
+use crate::plan::candidate::{Lookup, Scope};
 use crate::policy::{Need, Origin};
 use crate::text::quote;
 
-pub(in crate::plan) struct Store {
-    pub(in crate::plan) path: PathBuf,
-    pub(in crate::plan) creation: Option<Creation>,
-}
-
-/// Checks the directory, and hides it where the mode can. Call it once every grant is a candidate.
-pub(in crate::plan) fn gather(
-    host: &mut Gatherer,
+/// Checks the directory, and hides it where the mode can. Gives its resolved path, and how to make
+/// it if it is absent.
+pub(super) fn add(
+    out: &mut Collector<'_>,
     spelled: &Path,
     origin: Origin,
     enforcer: Enforcer,
-) -> Result<Store> {
+) -> Result<(PathBuf, Option<Creation>)> {
     let refuse = |why: &dyn Display| {
         error!(Path, "cannot keep snapshots in {} ({origin}): {why}", quote(spelled))
     };
     let unsafe_there =
         |why: &dyn Display| refuse(&format_args!("{why}; name another directory with --snapshot"));
-    let absolute = host.anchor(spelled).map_err(|why| refuse(&why))?;
+    let absolute = out.site.anchor(spelled).map_err(|why| refuse(&why))?;
     let Found { path, object, links, .. } =
-        host.resolver.find(&absolute).map_err(|cause| unsafe_there(&describe(&cause)))?;
+        out.site.resolver.find(&absolute).map_err(|cause| unsafe_there(&describe(&cause)))?;
     if object.is_some_and(|object| object.kind != Kind::Directory) {
         return Err(unsafe_there(&"it is not a directory"));
     }
-    if let Some(what) = host.homes.opened_by(&path, object) {
+    if let Some(what) = out.site.homes.opened_by(&path, object) {
         return Err(unsafe_there(&format_args!("it holds {what}")));
     }
-    if let Some(grant) = host.grants().find(|grant| overlap(&grant.path, &path)) {
+    if let Some(grant) = out.grants.iter().find(|grant| overlap(&grant.path, &path)) {
         let grant = quote(&grant.path);
         return Err(unsafe_there(&format_args!(
             "it overlaps {grant}, which the command can write"
         )));
     }
-    if let Some(link) = links.iter().find(|link| host.is_exposed(&link.path)) {
+    if let Some(link) = links.iter().find(|link| out.grants.include(&link.path)) {
         let link = quote(&link.path);
         return Err(unsafe_there(&format_args!("the command can rewrite the symlink {link}")));
     }
@@ -54,9 +52,9 @@ pub(in crate::plan) fn gather(
     let need = Need::Required;
     let creation = Creation::private(path.clone(), None);
     if enforcer.obstacle(Access::Hide, false).is_none() {
-        let claim = Claim { access: Access::Hide, origin, need, scope: Scope::Visible };
+        let rule = Restriction { limit: Limit::Hide, origin, need, scope: Scope::VISIBLE };
         let lookup = object.map_or_else(|| Lookup::ToCreate(creation.clone()), Lookup::Found);
-        host.push(path.clone(), claim, lookup, links);
+        out.add(path.clone(), &rule, lookup, &links);
     }
-    Ok(Store { path, creation: object.is_none().then_some(creation) })
+    Ok((path, object.is_none().then_some(creation)))
 }

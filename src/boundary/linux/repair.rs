@@ -10,7 +10,7 @@ use super::place;
 use super::stand_ins::{self, HANDLE, StandIns};
 use super::sys::{Change, change_mount};
 use crate::boundary::{Access, Kind};
-use crate::error::{Result, Step};
+use crate::error::{Result, Step, error};
 use crate::text::quote;
 
 /// The namespaces of a confined command.
@@ -33,19 +33,22 @@ impl CommandNamespaces {
 pub(crate) struct Joined(());
 
 impl Joined {
-    /// Restricts what is now at `path`, whatever its kind. It only ever takes access
+    /// Restricts what is now at `path`. It only ever takes access
     /// away: what was an overlay becomes read-only, and so would a grant.
     pub(crate) fn restrict(&self, path: &Path, access: Access) -> Result<()> {
         let target = fs::openat2(fs::CWD, path, HANDLE, Mode::empty(), ResolveFlags::NO_SYMLINKS)
             .step(format_args!("open {}", quote(path)))?;
         let mut store = StandIns::default();
-        let is_directory = place::identify(&target, path)?.kind == Kind::Directory;
+        let kind = place::identify(&target, path)?.kind;
+        let is_directory = kind == Kind::Directory;
         let mount = match access {
             Access::Scratch if is_directory => {
                 return place::put(&stand_ins::scratch(path)?, target, path);
             }
             Access::Hide if is_directory => store.directory(),
             Access::Hide | Access::Scratch => store.file(b""),
+            // A read-only symlink would still lead to a writable file.
+            _ if kind == Kind::Symlink => Err(error!(Path, "it is now a symlink")),
             Access::Protect | Access::Overlay | Access::Write => place::clone(&target, path),
         };
         let outcome = mount.and_then(|mount| {

@@ -186,3 +186,23 @@ fn a_displaced_grant_is_reported_in_mode_landlock_too() {
         );
     });
 }
+
+#[test]
+fn a_protected_file_that_became_a_symlink_draws_a_warning() {
+    each_user(|f| {
+        let ran = during(f, "--watch --protect conf/app", "pause", "ln -sf ../src/main conf/app");
+        ran.exits(0, "its rule did not hold after that: it is now a symlink");
+    });
+}
+
+#[test]
+fn scratch_space_outside_stays_empty_and_takes_no_writes() {
+    each_user(|f| {
+        let outside = "rm -r $O/dir; mkdir $O/dir; touch $O/dir/hosts; await mounted $O/dir";
+        let inside = "pause; ls $O/dir; op create $O/dir/new";
+        assert_eq!(
+            during(f, "--watch --scratch $O/dir", inside, outside).exits(0, "").out,
+            "EACCES"
+        );
+    });
+}

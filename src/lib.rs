@@ -27,6 +27,8 @@
 //! helper that confines itself and then becomes the command. The helper is your own binary if its
 //! `main` starts with [`init`], and otherwise the installed `inbounds`.
 //!
+//! After a run with [`Policy::snapshot`], `History` shows what the run changed and takes it back.
+//!
 //! # The crate
 //!
 //! Data flows one way: from arguments to a `Policy`, to a `Plan` with its `Spec`, to the kernel.
@@ -64,6 +66,10 @@ pub use boundary::{Access, Isolation, Mode, Rule};
 #[doc(hidden)]
 pub use cli::main;
 pub use error::{Error, ErrorKind};
+#[cfg(unix)]
+pub use extras::review::{
+    Change, ChangeKind, Diff, History, RefChange, Snapshot, SnapshotKind, Undo,
+};
 pub use launch::command::{Command, Started};
 pub use launch::helper::init;
 pub use plan::{Plan, Unenforced, Verdict};

@@ -275,14 +275,14 @@ fn pairs(arguments: &[OsString]) -> impl Iterator<Item = Result<Pair>> {
 }
 
 /// No argument holds a NUL, so one marks a value whose bytes each became a character.
-fn stand_in(value: &[u8]) -> String {
+pub(super) fn stand_in(value: &[u8]) -> String {
     match std::str::from_utf8(value) {
         Ok(text) => text.to_owned(),
         Err(_) => [0].iter().chain(value).copied().map(char::from).collect(),
     }
 }
 
-fn path(value: &str) -> std::result::Result<PathBuf, String> {
+pub(super) fn path(value: &str) -> std::result::Result<PathBuf, String> {
     Ok(match value.strip_prefix('\0') {
         Some(bytes) => from_bytes(&bytes.chars().map(|c| c as u8).collect::<Vec<u8>>()).into(),
         None => OsStr::new(value).into(),

@@ -1,8 +1,14 @@
 //! The `inbounds` command: arguments in, and the only printing in the crate.
 
 pub(crate) mod arguments;
+#[cfg(unix)]
+mod changes;
 mod flags;
 mod inspect;
+#[cfg(unix)]
+mod review;
+#[cfg(unix)]
+mod subcommands;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -34,6 +40,15 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
 }
 
 fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
+    // A command to confine always follows `--`, so these names cannot clash with one.
+    if let Some(name @ ("diff" | "undo" | "snapshots" | "prune")) =
+        arguments.first().and_then(|word| word.to_str())
+    {
+        #[cfg(unix)]
+        return review::run(name, &arguments[1..]);
+        #[cfg(not(unix))]
+        return Err(error!(Unenforceable, "inbounds {name} needs Linux or macOS, as snapshots do"));
+    }
     let parsed = arguments::parse(arguments);
     let number = match &parsed {
         Ok(Parsed::Act(_, flags)) => flags.status_fd,

@@ -8,6 +8,8 @@ pub(crate) mod explain;
 pub(crate) mod hazards;
 #[cfg(target_os = "linux")]
 pub(crate) mod resident;
+#[cfg(unix)]
+pub(crate) mod review;
 pub(crate) mod snapshot;
 #[cfg(target_os = "linux")]
 pub(crate) mod watch;

@@ -246,7 +246,7 @@ impl Names {
 
 /// The directories from the top of a tree down to the current one. Only the nearest stay open, so
 /// no depth runs out of descriptors.
-pub(crate) struct Trail {
+pub(crate) struct Descent {
     here: OwnedFd,
     above: Vec<Above>,
 }
@@ -256,7 +256,7 @@ enum Above {
     Closed { identity: (u64, u64) },
 }
 
-impl Trail {
+impl Descent {
     const MOST_OPEN: usize = 8;
 
     pub(crate) fn new(top: OwnedFd) -> Self {
@@ -294,31 +294,65 @@ impl Trail {
     }
 }
 
+/// A descent in a tree that may lack the current directory, or may not exist at all.
+pub(crate) struct OptionalDescent {
+    descent: Option<Descent>,
+    /// How far the walk is beneath the deepest directory that the tree has.
+    levels_missing: usize,
+}
+
+impl OptionalDescent {
+    pub(crate) fn new(top: Option<OwnedFd>) -> Self {
+        Self { levels_missing: usize::from(top.is_none()), descent: top.map(Descent::new) }
+    }
+
+    pub(crate) fn here(&self) -> Option<BorrowedFd<'_>> {
+        if self.levels_missing == 0 { self.descent.as_ref().map(Descent::here) } else { None }
+    }
+
+    pub(crate) fn enter(&mut self, child: Option<OwnedFd>) -> io::Result<()> {
+        match self.descent.as_mut().zip(child) {
+            Some((descent, child)) => descent.enter(child)?,
+            None => self.levels_missing += 1,
+        }
+        Ok(())
+    }
+
+    pub(crate) fn leave(&mut self) -> io::Result<()> {
+        match &mut self.descent {
+            Some(descent) if self.levels_missing == 0 && descent.above.is_empty() => {}
+            Some(descent) if self.levels_missing == 0 => drop(descent.leave()?),
+            _ => self.levels_missing -= 1,
+        }
+        Ok(())
+    }
+}
+
 /// Removes an entry of our own with all that is beneath it, read-only directories too.
 pub(crate) fn remove(parent: BorrowedFd<'_>, name: &CStr) -> io::Result<()> {
-    let mut trail = Trail::new(parent.try_clone_to_owned()?);
+    let mut descent = Descent::new(parent.try_clone_to_owned()?);
     let mut names = Names { bytes: name.to_bytes_with_nul().to_vec(), taken: 0 };
     // For each directory that is being emptied: its name, and the rest of its parent's names.
     let mut pending: Vec<(Box<CStr>, Names)> = Vec::new();
     loop {
         let Some(name) = names.take_next() else {
             let Some((emptied, rest)) = pending.pop() else { return Ok(()) };
-            trail.leave()?;
-            fs::unlinkat(trail.here(), &*emptied, AtFlags::REMOVEDIR)?;
+            descent.leave()?;
+            fs::unlinkat(descent.here(), &*emptied, AtFlags::REMOVEDIR)?;
             names = rest;
             continue;
         };
-        match open(trail.here(), name) {
+        match open(descent.here(), name) {
             Ok(child) => {
                 // If the mode cannot be changed and matters, the removal itself says so.
                 let _ = fs::fchmod(&child, Mode::RWXU);
                 pending.push((name.into(), mem::replace(&mut names, Names::read(&child)?)));
-                trail.enter(child)?;
+                descent.enter(child)?;
             }
             Err(cause) => match Errno::from_io_error(&cause) {
                 Some(Errno::NOENT) => {}
                 Some(Errno::NOTDIR | Errno::LOOP) => {
-                    fs::unlinkat(trail.here(), name, AtFlags::empty())?;
+                    fs::unlinkat(descent.here(), name, AtFlags::empty())?;
                 }
                 _ => return Err(cause),
             },

@@ -15,7 +15,9 @@ use rustix::io::Errno;
 
 use super::content::{self, Copier};
 use super::crew::{Crew, locked};
-use super::directory::{self, Facts, Names, OpenedDirectory, Trail, WidenedMode, as_path};
+use super::directory::{
+    self, Descent, Facts, Names, OpenedDirectory, OptionalDescent, WidenedMode, as_path,
+};
 use super::id::{self, SnapshotKind, Stored};
 use super::ledger::{Digest, Ledger, PathHash};
 use super::listing::Listing;
@@ -247,10 +249,9 @@ impl<'a> Pass<'a> {
                 crew,
                 path,
                 path_hash: level.path_hash,
-                original: Trail::new(original),
-                levels_not_in_previous: usize::from(previous.is_none()),
-                previous: previous.map(Trail::new),
-                copy: copy.map(Trail::new),
+                original: Descent::new(original),
+                previous: OptionalDescent::new(previous),
+                copy: copy.map(Descent::new),
                 copier: Copier::new(),
             };
             let mut levels = vec![(level, listing)];
@@ -379,11 +380,9 @@ struct PassThread<'a, 'p> {
     /// The current entry's absolute path. It may be too long for a system call.
     path: Vec<u8>,
     path_hash: PathHash,
-    original: Trail,
-    previous: Option<Trail>,
-    /// How far the walk is beneath the deepest directory that the previous snapshot has too.
-    levels_not_in_previous: usize,
-    copy: Option<Trail>,
+    original: Descent,
+    previous: OptionalDescent,
+    copy: Option<Descent>,
     copier: Copier,
 }
 
@@ -476,8 +475,7 @@ impl<'a> PassThread<'a, '_> {
         if is_copied && scope.in_git_directory {
             return Ok(None);
         }
-        let previous =
-            self.previous_directory().and_then(|above| directory::open(above, name).ok());
+        let previous = self.previous.here().and_then(|above| directory::open(above, name).ok());
         // A confined command can plant a tag and empty git's index. It cannot edit the previous
         // snapshot, so a directory that was saved there goes on being saved.
         if previous.is_none()
@@ -509,12 +507,9 @@ impl<'a> PassThread<'a, '_> {
 
     fn enter(&mut self, subtree: Subtree<'a>) -> io::Result<(Level<'a>, Listing)> {
         self.original.enter(subtree.original)?;
-        match self.previous.as_mut().zip(subtree.previous) {
-            Some((trail, previous)) => trail.enter(previous)?,
-            None => self.levels_not_in_previous += 1,
-        }
-        if let Some((trail, copy)) = self.copy.as_mut().zip(subtree.copy) {
-            trail.enter(copy)?;
+        self.previous.enter(subtree.previous)?;
+        if let Some((descent, copy)) = self.copy.as_mut().zip(subtree.copy) {
+            descent.enter(copy)?;
         }
         Ok((subtree.level, subtree.listing))
     }
@@ -536,11 +531,7 @@ impl<'a> PassThread<'a, '_> {
             }
         }
         self.original.leave()?;
-        match &mut self.previous {
-            Some(trail) if self.levels_not_in_previous == 0 => drop(trail.leave()?),
-            _ => self.levels_not_in_previous -= 1,
-        }
-        Ok(())
+        self.previous.leave()
     }
 
     fn save_file(&mut self, name: &CStr, facts: &Facts, above: &Level<'a>) -> Saved<()> {
@@ -617,7 +608,7 @@ impl<'a> PassThread<'a, '_> {
         let meter = self.pass.input.meter;
         (old.size, old.modified) == (facts.size, facts.modified)
             && self.copier.has_attributes(old, facts)
-            && (self.previous_directory())
+            && (self.previous.here())
                 .and_then(|directory| content::open(directory, name).ok())
                 .is_some_and(|(old, _)| self.copier.are_equal([file, &old], facts.size, meter))
     }
@@ -625,7 +616,8 @@ impl<'a> PassThread<'a, '_> {
     /// Links to the previous copy. False if that cannot be done, as when it has too many links.
     fn keep_previous(&self, name: &CStr) -> bool {
         let Some(copy) = &self.copy else { return true };
-        self.previous_directory()
+        self.previous
+            .here()
             .is_some_and(|from| fs::linkat(from, name, copy.here(), name, AtFlags::empty()).is_ok())
     }
 
@@ -658,17 +650,12 @@ impl<'a> PassThread<'a, '_> {
         }
         let old = self.previous_facts(name);
         let is_same = old.is_some_and(|old| self.copier.has_attributes(&old, facts))
-            && self.previous_directory().map(read) == Some(Ok(target));
+            && self.previous.here().map(read) == Some(Ok(target));
         if is_same { Ok(()) } else { Err(Stop::Differs.into()) }
     }
 
-    /// The current directory's counterpart in the previous snapshot.
-    fn previous_directory(&self) -> Option<BorrowedFd<'_>> {
-        self.previous.as_ref().filter(|_| self.levels_not_in_previous == 0).map(Trail::here)
-    }
-
     fn previous_facts(&self, name: &CStr) -> Option<Facts> {
-        Facts::at(self.previous_directory()?, name).ok()
+        Facts::at(self.previous.here()?, name).ok()
     }
 }
 

@@ -20,8 +20,9 @@ pub(super) fn thin(locked: &LockedSubject<'_>) -> Result<()> {
     }
     if snapshots.len() < count {
         for (_, git) in &locked.git {
-            let mut unneeded = unneeded(git, &|_, _| false)?;
-            unneeded.retain(|snapshot| snapshot.kind == SnapshotKind::Checkpoint);
+            // The newest is needed, since the checkpoint that has just been taken names it.
+            let (mut unneeded, needed) = (git.snapshots()?, needed(git, &|_, _| false)?);
+            unneeded.retain(|it| it.kind == SnapshotKind::Checkpoint && !needed.contains(&it.id));
             unneeded.iter().try_for_each(|snapshot| git.remove(snapshot))?;
         }
     }
@@ -45,15 +46,13 @@ fn least_useful(snapshots: &[Stored], record: &SeriesRecord) -> Option<usize> {
     })
 }
 
-/// The snapshots in a git directory's series that no snapshot of any work tree needs, if those that
-/// `is_going` picks are removed. The newest always stays, for the next one to be built on.
-pub(crate) fn unneeded(
+/// The IDs in a git directory's series that the snapshots of any work tree need, apart from the
+/// snapshots that `is_going` picks.
+pub(crate) fn needed(
     git: &Series,
     is_going: &dyn Fn(&Series, &Stored) -> bool,
-) -> Result<Vec<Stored>> {
-    let mut snapshots = git.snapshots()?;
-    let mut needed: HashSet<String> =
-        snapshots.last().map(|it| it.id.clone()).into_iter().collect();
+) -> Result<HashSet<String>> {
+    let (snapshots, mut needed) = (git.snapshots()?, HashSet::new());
     for other in Series::all(git.store())?.filter(|other| other.path != git.path) {
         let record = other.record()?;
         for snapshot in other.snapshots()?.iter().filter(|it| !is_going(&other, it)) {
@@ -68,8 +67,7 @@ pub(crate) fn unneeded(
             }
         }
     }
-    snapshots.retain(|snapshot| !needed.contains(&snapshot.id));
-    Ok(snapshots)
+    Ok(needed)
 }
 
 /// The snapshots of a git directory that may go with one of a root that version 0.1.0 took.

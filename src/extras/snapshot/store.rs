@@ -314,12 +314,6 @@ impl LockedSeries {
         steps().step(format_args!("remove {}", quote(&self.path.join(snapshot.name()))))
     }
 
-    /// Removes the series with all that is in it.
-    pub(crate) fn remove_all(self) -> Result<()> {
-        self.snapshots()?.iter().try_for_each(|snapshot| self.remove(snapshot))?;
-        std::fs::remove_dir_all(&self.path).step(format_args!("remove {}", quote(&self.path)))
-    }
-
     pub(super) fn discard_partial(&self) -> Result<()> {
         let names = [PARTIAL_TREE, PARTIAL_LIST, PARTIAL_LINKS, PARTIAL_RECORD, PARTIAL_LEDGER];
         let remove = |name: &CStr| directory::remove(self.directory.as_fd(), name);

@@ -10,9 +10,9 @@ pub(crate) const LARGEST: u64 = 16 << 20;
 
 /// One line of a configuration file, such as `[submodule "lib"] path = x`.
 pub(crate) struct ConfigLine<'a> {
-    section: &'a [u8],
+    pub(crate) section: &'a [u8],
     pub(crate) subsection: &'a [u8],
-    key: &'a [u8],
+    pub(crate) key: &'a [u8],
     /// With its quotes and escapes undone.
     pub(crate) value: &'a [u8],
 }

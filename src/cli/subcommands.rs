@@ -1,0 +1,154 @@
+//! The arguments of `diff`, `undo`, `snapshots` and `prune`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use argh::FromArgs;
+
+use super::arguments::{path, stand_in};
+use crate::error::{Result, error};
+use crate::text::printable;
+
+/// Show how the checkout differs from a snapshot.
+#[derive(FromArgs)]
+#[argh(
+    help_triggers("-h", "--help"),
+    usage = "[--since ID] [--patch] [--json] [--root DIR] [--store DIR] [PATH...]",
+    note = "The exit status is 0 if nothing differs, 1 if something does, and 125 for a failure.
+See inbounds-undo(1)."
+)]
+pub(super) struct DiffFlags {
+    /// ID: the snapshot (default: the one that the latest run started from)
+    #[argh(option)]
+    pub(super) since: Option<String>,
+    /// add the changed lines of text files
+    #[argh(switch)]
+    pub(super) patch: bool,
+    /// give the answer as JSON
+    #[argh(switch)]
+    pub(super) json: bool,
+    /// DIR: the checkout (default: the nearest directory that has snapshots)
+    #[argh(option, from_str_fn(path))]
+    pub(super) root: Option<PathBuf>,
+    /// DIR: where the snapshots are (default: that of the preset unattended)
+    #[argh(option, from_str_fn(path))]
+    pub(super) store: Option<PathBuf>,
+    /// only these files and directories
+    #[argh(positional, arg_name = "PATH", from_str_fn(path))]
+    pub(super) paths: Vec<PathBuf>,
+}
+
+/// Make the checkout equal to a snapshot. This removes what was added since.
+#[derive(FromArgs)]
+#[argh(
+    help_triggers("-h", "--help"),
+    usage = "[--to ID] [--dry-run] [--no-backup] [--root DIR] [--store DIR] [PATH...]",
+    note = "It first takes a backup, and prints the command that reverses it. See inbounds-undo(1)."
+)]
+pub(super) struct UndoFlags {
+    /// ID: the snapshot (default: the one that the latest run started from)
+    #[argh(option)]
+    pub(super) to: Option<String>,
+    /// print what would be taken back, and change nothing
+    #[argh(switch)]
+    pub(super) dry_run: bool,
+    /// take no backup, so that there is no way back
+    #[argh(switch)]
+    pub(super) no_backup: bool,
+    /// DIR: the checkout (default: the nearest directory that has snapshots)
+    #[argh(option, from_str_fn(path))]
+    pub(super) root: Option<PathBuf>,
+    /// DIR: where the snapshots are (default: that of the preset unattended)
+    #[argh(option, from_str_fn(path))]
+    pub(super) store: Option<PathBuf>,
+    /// only these files and directories
+    #[argh(positional, arg_name = "PATH", from_str_fn(path))]
+    pub(super) paths: Vec<PathBuf>,
+}
+
+/// List the checkout's snapshots, oldest first.
+#[derive(FromArgs)]
+#[argh(
+    help_triggers("-h", "--help"),
+    usage = "[--all] [--json] [--root DIR] [--store DIR]",
+    note = "See inbounds-undo(1)."
+)]
+pub(super) struct SnapshotsFlags {
+    /// list every series in the store, with its root and size
+    #[argh(switch)]
+    pub(super) all: bool,
+    /// give the answer as JSON
+    #[argh(switch)]
+    pub(super) json: bool,
+    /// DIR: the checkout (default: the nearest directory that has snapshots)
+    #[argh(option, from_str_fn(path))]
+    pub(super) root: Option<PathBuf>,
+    /// DIR: where the snapshots are (default: that of the preset unattended)
+    #[argh(option, from_str_fn(path))]
+    pub(super) store: Option<PathBuf>,
+}
+
+/// Remove old snapshots.
+#[derive(FromArgs)]
+#[argh(
+    help_triggers("-h", "--help"),
+    usage = "(--keep N [--all] | --orphans) [--dry-run] [--yes] [--root DIR] [--store DIR]",
+    note = "It asks before it removes the last copy of a file. See inbounds-undo(1)."
+)]
+pub(super) struct PruneFlags {
+    /// keep the newest N launch snapshots, and all that came after them
+    #[argh(option)]
+    pub(super) keep: Option<usize>,
+    /// do that in every series of the store
+    #[argh(switch)]
+    pub(super) all: bool,
+    /// remove the series whose checkout is gone
+    #[argh(switch)]
+    pub(super) orphans: bool,
+    /// print what would be removed, and remove nothing
+    #[argh(switch)]
+    pub(super) dry_run: bool,
+    /// do not ask
+    #[argh(switch)]
+    pub(super) yes: bool,
+    /// DIR: the checkout (default: the nearest directory that has snapshots)
+    #[argh(option, from_str_fn(path))]
+    pub(super) root: Option<PathBuf>,
+    /// DIR: where the snapshots are (default: that of the preset unattended)
+    #[argh(option, from_str_fn(path))]
+    pub(super) store: Option<PathBuf>,
+}
+
+/// Parses the words after a subcommand's name, and calls `act` unless they ask for help.
+pub(super) fn run<F: FromArgs>(
+    name: &str,
+    arguments: &[OsString],
+    act: fn(F) -> Result<u8>,
+) -> Result<u8> {
+    // `argh` knows neither `--flag=value` nor arguments that are not UTF-8.
+    let (mut words, mut are_flags_over) = (Vec::new(), false);
+    for word in arguments.iter().map(|word| word.as_encoded_bytes()) {
+        are_flags_over |= word == b"--";
+        if word.starts_with(b"--") && !are_flags_over {
+            let halves: Vec<&[u8]> = word.splitn(2, |&byte| byte == b'=').collect();
+            let takes_value =
+                [&b"--since"[..], b"--to", b"--root", b"--store", b"--keep"].contains(&halves[0]);
+            if takes_value {
+                words.extend(halves.into_iter().map(stand_in));
+                continue;
+            }
+        }
+        words.push(stand_in(word));
+    }
+    match F::from_args(
+        &["inbounds", name],
+        &words.iter().map(String::as_str).collect::<Vec<&str>>(),
+    ) {
+        Ok(flags) => act(flags),
+        Err(exit) if exit.status.is_ok() => super::print(&exit.output).map(|()| 0),
+        Err(exit) => {
+            let why = printable(exit.output.trim_end_matches(['.', '\n']));
+            Err(error!(Usage, "{why}; see inbounds {name} --help"))
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Git's refs, read from their files. A ref has the same value whether it is loose or packed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use super::cursor::Cursor;
+use crate::text::from_bytes;
+
+/// The directories in `refs` that belong to one work tree, and not to the repository.
+pub(super) const PRIVATE_REFS: [&str; 3] = ["bisect", "rewritten", "worktree"];
+
+/// A ref that has another value than in the snapshot.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RefChange {
+    /// The full name, such as `refs/heads/main`, or `HEAD`.
+    pub name: String,
+    /// In the snapshot: an object's name, or for a symbolic ref the name of another ref.
+    pub before: Option<String>,
+    /// In the checkout, likewise.
+    pub after: Option<String>,
+    /// The change in words, such as `3 new commits`.
+    pub detail: String,
+}
+
+/// An object's name, or the name of another ref.
+pub(super) type RefValue = Vec<u8>;
+
+/// A repository's refs, with the `HEAD` of one work tree.
+#[derive(Default, PartialEq)]
+pub(super) struct Refs(pub(super) BTreeMap<PathBuf, RefValue>);
+
+impl Refs {
+    /// `common` is the git directory with the refs, and `own` the one with the work tree's `HEAD`.
+    pub(super) fn read(cursor: &mut Cursor, common: &Path, own: Option<&Path>) -> io::Result<Self> {
+        let mut refs = BTreeMap::new();
+        let packed = cursor.read(&common.join("packed-refs"))?.unwrap_or_default();
+        for line in packed.split(|&byte| byte == b'\n') {
+            let mut words = line.splitn(2, |&byte| byte == b' ');
+            let value = words.next().and_then(parse);
+            refs.extend(words.next().and_then(ref_name).zip(value));
+        }
+        let mut pending = cursor.entries(&common.join("refs"))?;
+        pending.retain(|path| !PRIVATE_REFS.iter().any(|name| path.ends_with(name)));
+        while let Some(path) = pending.pop() {
+            let Some(content) = cursor.read(&path)? else {
+                pending.extend(cursor.entries(&path)?);
+                continue;
+            };
+            let name = path.strip_prefix(common).unwrap_or(&path).as_os_str().as_encoded_bytes();
+            // A loose ref overrides the packed one even if it is damaged.
+            match (ref_name(name), parse(&content)) {
+                (Some(name), Some(value)) => drop(refs.insert(name, value)),
+                (Some(name), None) => drop(refs.remove(&name)),
+                (None, _) => {}
+            }
+        }
+        if let Some(own) = own {
+            refs.extend(read_head(cursor, own)?.map(|head| ("HEAD".into(), head)));
+        }
+        Ok(Self(refs))
+    }
+
+    /// The branch that `HEAD` names.
+    pub(super) fn branch(&self) -> Option<PathBuf> {
+        ref_name(self.0.get(Path::new("HEAD"))?)
+    }
+
+    /// The commit at `HEAD`.
+    pub(super) fn commit(&self) -> Option<String> {
+        self.0.get(&self.branch().unwrap_or("HEAD".into())).map(|value| text(value))
+    }
+
+    /// The names of the refs whose values differ.
+    pub(super) fn differing<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Path> {
+        let names = self.0.keys().chain(other.0.keys());
+        names.filter(|&name| self.0.get(name) != other.0.get(name)).map(PathBuf::as_path).collect()
+    }
+}
+
+pub(super) fn read_head(cursor: &mut Cursor, git_directory: &Path) -> io::Result<Option<RefValue>> {
+    Ok(cursor.read(&git_directory.join("HEAD"))?.as_deref().and_then(parse))
+}
+
+/// The value in a loose ref's file.
+fn parse(content: &[u8]) -> Option<RefValue> {
+    let content = content.trim_ascii();
+    if let Some(name) = content.strip_prefix(b"ref:") {
+        return ref_name(name.trim_ascii()).map(|_| name.trim_ascii().to_vec());
+    }
+    let is_hash = matches!(content.len(), 40 | 64) && content.iter().all(u8::is_ascii_hexdigit);
+    is_hash.then(|| content.to_vec())
+}
+
+/// The content of a loose ref's file.
+pub(super) fn file_content(value: &[u8]) -> Vec<u8> {
+    [if value.starts_with(b"refs/") { b"ref: " } else { &b""[..] }, value, b"\n"].concat()
+}
+
+/// A name that git could give a ref. As a path, it stays beneath `refs`.
+pub(super) fn ref_name(bytes: &[u8]) -> Option<PathBuf> {
+    let name = PathBuf::from(from_bytes(bytes));
+    let is_plain = |part: Component<'_>| {
+        let part = part.as_os_str().as_encoded_bytes();
+        !part.starts_with(b".") && !part.ends_with(b".lock")
+    };
+    (bytes.starts_with(b"refs/") && name.components().all(is_plain)).then_some(name)
+}
+
+fn text(value: &[u8]) -> String {
+    String::from_utf8_lossy(value).into_owned()
+}
+
+impl RefChange {
+    /// `log` is the ref's reflog as it is now.
+    pub(super) fn new(name: &Path, before: &Refs, after: &Refs, log: &[u8]) -> Self {
+        let value = |refs: &Refs| refs.0.get(name).map(|value| text(value));
+        let (before, after) = (value(before), value(after));
+        let short = |value: &str| match value.strip_prefix("refs/") {
+            Some(name) => name.strip_prefix("heads/").unwrap_or(name).to_owned(),
+            None => value.chars().take(7).collect(),
+        };
+        let detail = match (&before, &after) {
+            (Some(before), Some(after)) => match count_commits(&text(log), before, after) {
+                Some(1) => "1 new commit".to_owned(),
+                Some(count) => format!("{count} new commits"),
+                None => format!("now {}, was {}", short(after), short(before)),
+            },
+            (Some(before), None) => format!("deleted, was {}", short(before)),
+            (None, after) => format!("new, at {}", short(after.as_deref().unwrap_or_default())),
+        };
+        Self { name: name.to_string_lossy().into_owned(), before, after, detail }
+    }
+}
+
+/// How many commits lead from `before` to `after`, if the reflog shows that nothing else happened.
+fn count_commits<'a>(log: &'a str, before: &str, mut after: &'a str) -> Option<usize> {
+    for (count, line) in (1..).zip(log.lines().rev()) {
+        let (values, message) = line.split_once('\t')?;
+        let mut values = values.split(' ');
+        let (old, new) = (values.next()?, values.next()?);
+        let adds_one =
+            ["commit:", "cherry-pick:", "revert:"].iter().any(|it| message.starts_with(it));
+        if new != after || !adds_one {
+            return None;
+        }
+        if old == before {
+            return Some(count);
+        }
+        after = old;
+    }
+    None
+}

@@ -1,0 +1,264 @@
+//! What an undo does: choose the differences to take back, save the present state, and restore.
+
+use std::path::{Path, PathBuf};
+
+use super::catalog::{Catalog, SavedTree};
+use super::compare::{Difference, Scrutiny};
+use super::repository::Repository;
+use super::restore::{Restorer, Shortfall, create_top};
+use super::survey::Survey;
+use super::{Diff, History, RefChange};
+use crate::error::{Error, ErrorKind, Result, Step, error};
+use crate::extras::snapshot::Subject;
+use crate::extras::snapshot::confine::confined;
+use crate::extras::snapshot::id::{SnapshotKind, Stored};
+use crate::extras::snapshot::omissions::Reason;
+use crate::extras::snapshot::progress::Meter;
+use crate::extras::snapshot::take::LockedSubject;
+use crate::text::{printable, quote};
+
+/// What an undo has done.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Undo {
+    /// The differences that were taken back. Its `not_compared` lists the paths that were left alone.
+    pub reverted: Diff,
+    /// The refs that still differ, because they may be another work tree's work.
+    pub refs_left_alone: Vec<RefChange>,
+    /// The ID to undo to in order to reverse this undo. `None` if there was nothing to change.
+    pub backup: Option<String>,
+    /// Whether anything differed, if only one of git's internal files.
+    pub(crate) is_needed: bool,
+}
+
+/// How an undo goes about its work.
+#[derive(Clone, Copy)]
+pub(crate) enum UndoMethod<'a> {
+    DryRun,
+    /// The function is told the backup's ID before anything is changed.
+    WithBackup(&'a dyn Fn(&str)),
+    WithoutBackup,
+}
+
+impl History {
+    /// Makes the checkout equal to a snapshot: brings back what was deleted or changed, and removes
+    /// what was added. It first takes a backup, and changes nothing if that fails. After an
+    /// interruption it can be called again.
+    ///
+    /// `to` and `paths` are as for [`diff`](Self::diff). Without `paths`, it is refused while a
+    /// watched run is going on. Where other work trees share the repository, their refs and files
+    /// stay as they are. inbounds-undo(1) has the details.
+    pub fn undo(&self, to: Option<&str>, paths: &[PathBuf]) -> Result<Undo> {
+        self.undo_by(to, paths, UndoMethod::WithBackup(&|_| ()))
+    }
+
+    pub(crate) fn undo_by(
+        &self,
+        to: Option<&str>,
+        paths: &[PathBuf],
+        method: UndoMethod<'_>,
+    ) -> Result<Undo> {
+        let catalog = Catalog::read(self)?;
+        let snapshot = catalog.choose(to)?;
+        let subject = self.subject(&catalog.baseline(snapshot)?.trees);
+        let meter = Meter::new("taking a backup", self.progress);
+        let (locked, scrutiny) = match method {
+            UndoMethod::DryRun => (None, Scrutiny::ReadOnly),
+            _ => (Some(subject.lock(&meter)?), Scrutiny::WidenModes),
+        };
+        if let Some(locked) = &locked
+            && paths.is_empty()
+            && locked.root.is_watched()?
+        {
+            return Err(error!(
+                Usage,
+                "a watched run is going on in {}; end it first, or name the paths to restore",
+                quote(&self.root)
+            ));
+        }
+        if to.is_none() {
+            self.require_one_run(&catalog, snapshot)?;
+        }
+        // Until the series was locked, the snapshot could be renamed or removed.
+        let (id, catalog) = (snapshot.id.clone(), Catalog::read(self)?);
+        let snapshot = catalog.choose(Some(&id))?;
+
+        let mut survey = Survey::new(self, catalog.baseline(snapshot)?, paths, scrutiny)?;
+        let has_changed_reftable = survey.has_changed_shared_reftable();
+        survey.retain(Survey::restores);
+        let mut undo = Undo {
+            reverted: self.describe(&catalog, snapshot, &survey)?,
+            refs_left_alone: Vec::new(),
+            backup: None,
+            is_needed: survey.comparisons.iter().any(|it| !it.differences.is_empty()),
+        };
+        let mut refs: Vec<&Path> = Vec::new();
+        if let Some(repository) = survey.repository.as_ref().filter(|it| survey.covers(it)) {
+            for (name, change) in &repository.changes {
+                if !repository.restores_ref(name) {
+                    undo.refs_left_alone.push(change.clone());
+                    continue;
+                }
+                undo.reverted.refs.push(change.clone());
+                undo.is_needed = true;
+                if repository.is_shared && name != "HEAD" {
+                    refs.push(name);
+                }
+            }
+        }
+        undo.reverted.warnings.extend(survey.changing());
+        if has_changed_reftable {
+            undo.reverted.warnings.push(
+                "several work trees share a reftable, in which undo cannot move single refs; \
+                 find the old commit with git reflog, and run git reset"
+                    .to_owned(),
+            );
+        }
+        let Some(locked) = locked.filter(|_| undo.is_needed) else { return Ok(undo) };
+
+        for (tree, comparison) in survey.trees.iter().zip(&survey.comparisons) {
+            if tree.live == self.root || !comparison.differences.is_empty() {
+                create_top(&tree.live).step(format_args!("make {}", quote(&tree.live)))?;
+            }
+        }
+        let mut backups = Vec::new();
+        if let UndoMethod::WithBackup(announce) = method {
+            backups = self.back_up(&locked, &meter)?;
+            announce(undo.backup.insert(backups[0].snapshot.id.clone()));
+        }
+        let Shortfall { kept, failures } = self.restore(&survey, &backups, &refs);
+        undo.reverted.not_compared.extend(kept.iter().map(|path| self.relative(path)));
+        self.unless_failed(undo, failures)
+    }
+
+    /// What a backup saves. It leaves out what the command could not change, as the snapshot did.
+    fn subject(&self, trees: &[SavedTree]) -> Subject {
+        let mut rules = Vec::new();
+        for tree in trees {
+            let left_out = tree.omissions.0.iter().filter(|(_, why)| **why == Reason::Unchangeable);
+            rules.extend(left_out.map(|(path, _)| (tree.live.join(path), false)));
+        }
+        let git_directories = trees[1..].iter().map(|tree| tree.live.clone()).collect();
+        Subject { store: self.store.clone(), root: self.root.clone(), git_directories, rules }
+    }
+
+    /// If two runs worked side by side, the state from which the later one started may be half-way
+    /// through the earlier one.
+    fn require_one_run(&self, catalog: &Catalog<'_>, snapshot: &Stored) -> Result<()> {
+        if catalog.runs.last().is_some_and(|run| run.overlapped && run.snapshot == snapshot.id) {
+            return Err(error!(
+                Usage,
+                "the latest run in {} overlapped another, so choose a snapshot with --to; to see \
+                 them, run: {}",
+                quote(&self.root),
+                self.command("snapshots")
+            ));
+        }
+        Ok(())
+    }
+
+    fn back_up(&self, locked: &LockedSubject<'_>, meter: &Meter<'_>) -> Result<Vec<SavedTree>> {
+        let taken = confined(&locked.paths(), || locked.take(SnapshotKind::Backup, meter));
+        let baseline = taken.and_then(|taken| Catalog::read(self)?.baseline(&taken.snapshot));
+        let remedy = "nothing was changed, and --no-backup undoes without a way back";
+        Ok(baseline.map_err(|error| error.and(remedy))?.trees)
+    }
+
+    /// `backups` is empty if the user has asked for none.
+    fn restore(&self, survey: &Survey, backups: &[SavedTree], refs: &[&Path]) -> Shortfall {
+        let (meter, mut shortfall) = (Meter::new("restoring", self.progress), Shortfall::default());
+        for (index, (tree, comparison)) in survey.trees.iter().zip(&survey.comparisons).enumerate()
+        {
+            let repository =
+                survey.repository.as_ref().filter(|it| it.layout.tree == index && !refs.is_empty());
+            if comparison.differences.is_empty() && repository.is_none() {
+                continue;
+            }
+            let backup = backups.iter().find(|backup| backup.live == tree.live);
+            let outcome = confined(&[&tree.live], || {
+                if backup.is_none() && !backups.is_empty() {
+                    return Err(std::io::Error::other("the backup lacks it"));
+                }
+                let restorer = Restorer::new(tree, backup, &meter, &mut shortfall)?;
+                restorer.restore(&comparison.differences, repository.map(|it| (it, refs)));
+                Ok(())
+            });
+            shortfall.failures.extend(outcome.err().map(|cause| (tree.live.clone(), cause)));
+        }
+        shortfall
+    }
+
+    fn unless_failed(&self, undo: Undo, failures: Vec<(PathBuf, std::io::Error)>) -> Result<Undo> {
+        let count = failures.len();
+        let Some((path, cause)) = failures.into_iter().next() else { return Ok(undo) };
+        let mut what = printable(&quote(&path).to_string());
+        if count > 1 {
+            what += &format!(" (and {} more)", count - 1);
+        }
+        let error = Error::os(ErrorKind::Setup, &format_args!("restore {what}"), cause);
+        let error = error.and("all else was restored, and undo can be run again");
+        Err(match undo.backup {
+            Some(id) => error.and(format_args!("the backup is {id}")),
+            None => error,
+        })
+    }
+}
+
+impl Survey {
+    /// Whether an undo takes back this difference.
+    fn restores(&self, tree: usize, difference: &Difference) -> bool {
+        let path = &difference.path;
+        let git_directory = self.comparisons[tree].git_directory_of(path);
+        // A lock file that came back would stop git, with no process there to remove it.
+        let is_lock =
+            path.extension().is_some_and(|end| end == "lock") && !difference.was_directory();
+        if git_directory.is_some() && is_lock && difference.before.is_some() {
+            return false;
+        }
+        if !self.is_named(tree, path) {
+            // A named path needs the directories above it.
+            return self.leads_to_named(tree, path)
+                && difference.was_directory()
+                && !difference.is_directory();
+        }
+        match &self.repository {
+            Some(repository) if repository.layout.tree == tree => {
+                repository.restores(difference)
+                    || self.named.contains(&self.trees[tree].live.join(path))
+                        && !difference.is_directory()
+            }
+            _ => tree == 0,
+        }
+    }
+
+    /// Whether the repository as a whole is among the named paths.
+    fn covers(&self, repository: &Repository) -> bool {
+        self.is_named(repository.layout.tree, &repository.layout.common)
+    }
+
+    fn has_changed_shared_reftable(&self) -> bool {
+        self.repository.as_ref().filter(|it| it.is_shared && self.covers(it)).is_some_and(|it| {
+            let list = it.layout.common.join("reftable/tables.list");
+            let mut differences = self.comparisons[it.layout.tree].differences.iter();
+            differences.any(|difference| difference.path == list && !it.restores(difference))
+        })
+    }
+
+    /// A warning for each restored path that was saved while it was being changed.
+    fn changing(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (tree, comparison) in self.trees.iter().zip(&self.comparisons) {
+            for (path, _) in tree.omissions.0.iter().filter(|(_, why)| **why == Reason::Changing) {
+                let is_touched =
+                    |it: &Difference| it.path == *path || it.path.parent() == Some(path);
+                if comparison.differences.iter().any(is_touched) {
+                    let path = printable(&quote(&tree.live.join(path)).to_string());
+                    warnings.push(format!(
+                        "{path} changed while it was saved, so its copy may be a mixture; check it"
+                    ));
+                }
+            }
+        }
+        warnings
+    }
+}

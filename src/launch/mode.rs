@@ -1,6 +1,6 @@
 //! Resolving a policy in one mode, and choosing the mode for `auto`.
 
-use super::run::{needs_linux, resident_flag};
+use super::run::require_linux;
 use crate::boundary::{self, Enforcer, Layers, Mode, Platform};
 use crate::error::{ErrorKind, Result};
 use crate::plan::{self, Plan};
@@ -15,11 +15,10 @@ pub(crate) fn resolve_as(policy: &Policy, layers: Layers) -> Result<Plan> {
     let plan = plan::resolve(policy, enforcer, boundary::landlock_abi())?;
     if let Some(spec) = plan.spec().filter(|_| plan.is_contained()) {
         boundary::vet(spec)?;
-        if Platform::HOST != Platform::Linux
-            && let Some(flag) = resident_flag(&plan.extras)
-        {
-            return Err(needs_linux(flag));
-        }
+    }
+    // A time limit also applies to a project that opted out.
+    if plan.is_contained() || plan.spec().is_none() {
+        require_linux(Platform::HOST, &plan.extras)?;
     }
     Ok(plan)
 }

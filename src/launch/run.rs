@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::Prepared;
 use super::start::start;
-use crate::boundary;
+use crate::boundary::{self, Platform};
 use crate::error::{Error, Result, error};
 #[cfg(target_os = "linux")]
 use crate::extras::{resident, watch};
@@ -34,7 +34,7 @@ pub(crate) fn run(
 }
 
 /// A flag that makes inbounds stay with the command, if the plan has one.
-pub(super) fn resident_flag(extras: &Extras) -> Option<&'static str> {
+fn resident_flag(extras: &Extras) -> Option<&'static str> {
     match extras {
         Extras { timeout: Some(_), .. } => Some("--timeout"),
         Extras { kill_leftovers: true, .. } => Some("--kill-leftovers"),
@@ -43,7 +43,15 @@ pub(super) fn resident_flag(extras: &Extras) -> Option<&'static str> {
     }
 }
 
-pub(super) fn needs_linux(flag: &str) -> Error {
+/// Refuses what only Linux has the resident processes for.
+pub(super) fn require_linux(platform: Platform, extras: &Extras) -> Result<()> {
+    match resident_flag(extras) {
+        Some(flag) if platform != Platform::Linux => Err(needs_linux(flag)),
+        _ => Ok(()),
+    }
+}
+
+fn needs_linux(flag: &str) -> Error {
     error!(Unenforceable, "{flag} needs Linux; drop it")
 }
 
@@ -88,4 +96,24 @@ pub(crate) fn stay(
         messages.iter().for_each(|message| say(message));
     }
     Ok(ending.pass_to_caller())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn macos_refuses_each_flag_that_needs_the_resident_processes() {
+        let timeout = Some(std::time::Duration::from_secs(1));
+        for (flag, extras) in [
+            ("--watch", Extras { watch: true, ..Extras::default() }),
+            ("--kill-leftovers", Extras { kill_leftovers: true, ..Extras::default() }),
+            ("--timeout", Extras { timeout, kill_leftovers: true, ..Extras::default() }),
+        ] {
+            let refusal = require_linux(Platform::MacOs, &extras).unwrap_err().to_string();
+            assert_eq!(refusal, format!("{flag} needs Linux; drop it"));
+            require_linux(Platform::Linux, &extras).unwrap();
+        }
+        require_linux(Platform::MacOs, &Extras::default()).unwrap();
+    }
 }

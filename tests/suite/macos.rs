@@ -290,6 +290,8 @@ fn overlays_and_killing_leftovers_are_refused() {
         f.rejects("ib --overlay $O", "macOS has no private mounts");
         f.rejects("ib --preset throwaway", "macOS has no private mounts");
         f.rejects("ib --kill-leftovers", "--kill-leftovers");
+        f.rejects("ib --watch", "--watch needs Linux");
+        f.rejects("ib --timeout 1h", "--timeout needs Linux");
     });
 }
 

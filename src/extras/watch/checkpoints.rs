@@ -1,9 +1,11 @@
 //! When to take a checkpoint: at an interval, soon after a commit, and at the end.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use rustix::fs;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::lookup;
@@ -22,19 +24,25 @@ const SHORTEST_REST: Duration = Duration::from_millis(100);
 /// After a checkpoint we rest this many times as long as it kept a processor busy.
 const REST_FACTOR: u32 = 19;
 
+const REFLOG: &str = "logs/HEAD";
+
 /// In a git directory, a commit changes at least one of these, with or without reflogs.
-const COMMIT_SIGNS: [&str; 3] = ["logs/HEAD", "refs/heads", "reftable"];
+const COMMIT_SIGNS: [&str; 3] = [REFLOG, "refs/heads", "reftable"];
+
+/// In a git directory, these hold the git directories of other work trees and of submodules.
+const INNER_GIT_DIRECTORIES: [&str; 2] = ["worktrees", "modules"];
 
 pub(super) struct Checkpoints {
     interval: Duration,
-    commit_signs: Vec<PathBuf>,
-    /// The size and time of each sign when the last checkpoint began.
-    saved_signs: Vec<SignState>,
+    git_directories: BTreeSet<PathBuf>,
+    /// The signs as they were when the last checkpoint began.
+    saved_signs: BTreeSet<CommitSign>,
     /// How many checkpoints were skipped, and why the last of them was.
     skipped: Option<(usize, Error)>,
 }
 
-type SignState = Option<(u64, (i64, u32))>;
+/// A path that a commit changes, with its size and the time of its last change.
+type CommitSign = (PathBuf, u64, (i64, u32));
 
 impl Checkpoints {
     /// `None` if the plan has no checkpoints. Call it before the command can commit.
@@ -43,21 +51,19 @@ impl Checkpoints {
         let own = git_directory(&plan.root).and_then(|directory| directory.canonicalize().ok());
         // Where there is no repository yet, the command may make one.
         let own = own.unwrap_or_else(|| plan.root.join(".git"));
-        let directories = snapshots.git_directories.iter().map(|word| word.as_path());
-        let commit_signs: Vec<PathBuf> = directories
-            .chain([own.as_path()])
-            .flat_map(|directory| COMMIT_SIGNS.map(|sign| directory.join(sign)))
-            .collect();
-        let saved_signs = states(&commit_signs);
-        Some(Self { interval, commit_signs, saved_signs, skipped: None })
+        let outside = snapshots.git_directories.iter().map(|word| word.as_path().to_owned());
+        let git_directories = outside.chain([own]).collect();
+        let saved_signs = commit_signs(&git_directories);
+        Some(Self { interval, git_directories, saved_signs, skipped: None })
     }
 
     pub(super) fn take_until(&mut self, end: &EndOfRun, run: &Run) {
         let (mut last, mut pause) = (Instant::now(), GLANCE.min(self.interval));
         while !end.comes_within(pause.max(SHORTEST_REST)) {
-            let signs = states(&self.commit_signs);
+            let signs = commit_signs(&self.git_directories);
             let time_left = self.interval.saturating_sub(last.elapsed());
-            if signs == self.saved_signs && !time_left.is_zero() {
+            // A sign that has gone is no commit. A checkpoint would catch `rm -r` half-way.
+            if signs.is_subset(&self.saved_signs) && !time_left.is_zero() {
                 pause = GLANCE.min(time_left);
                 continue;
             }
@@ -94,11 +100,21 @@ impl Checkpoints {
     }
 }
 
-fn states(signs: &[PathBuf]) -> Vec<SignState> {
-    let statuses = signs.iter().map(|sign| lookup::on_host(sign));
-    statuses
-        .map(|status| status.map(|status| (status.stx_size, lookup::modified(&status))))
-        .collect()
+fn commit_signs(git_directories: &BTreeSet<PathBuf>) -> BTreeSet<CommitSign> {
+    let mut paths = Vec::new();
+    for directory in git_directories {
+        paths.extend(COMMIT_SIGNS.map(|sign| directory.join(sign)));
+        for parent in INNER_GIT_DIRECTORIES.map(|name| directory.join(name)) {
+            let Ok(opened) = lookup::open(fs::CWD, &parent) else { continue };
+            let inner = lookup::entries(&opened, Path::new("."));
+            paths.extend(inner.iter().map(|(name, _)| parent.join(name).join(REFLOG)));
+        }
+    }
+    let sign = |path: PathBuf| {
+        let status = lookup::on_host(&path)?;
+        Some((path, status.stx_size, lookup::modified(&status)))
+    };
+    paths.into_iter().filter_map(sign).collect()
 }
 
 fn processor_time() -> Duration {

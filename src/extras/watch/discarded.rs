@@ -9,10 +9,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, Dir, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, FileType};
 use serde::{Deserialize, Serialize};
 
-use super::lookup;
+use super::lookup::{self, entries};
 use super::view::CommandView;
 use crate::boundary::{Access, Spec};
 use crate::text::{Word, from_bytes};
@@ -61,16 +61,6 @@ fn upper_directories(stand_ins: &OwnedFd) -> Vec<(OwnedFd, PathBuf)> {
         Some((upper, from_bytes(path.as_bytes()).into()))
     };
     entries(stand_ins, ".".as_ref()).into_iter().filter_map(|(name, _)| layer(name)).collect()
-}
-
-/// The entries of a directory beneath `top`. There are none if a symlink or a mount is on the way.
-fn entries(top: &OwnedFd, directory: &Path) -> Vec<(OsString, FileType)> {
-    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-    let listing = fs::openat2(top, directory, flags, Mode::empty(), resolve).and_then(Dir::new);
-    let all = listing.into_iter().flatten().map_while(Result::ok);
-    let all = all.map(|entry| (from_bytes(entry.file_name().to_bytes()), entry.file_type()));
-    all.filter(|(name, _)| name != "." && name != "..").collect()
 }
 
 struct OverlaySearch<'a> {

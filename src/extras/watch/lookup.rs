@@ -1,10 +1,13 @@
 //! Looking paths up without following a symlink, in any of their components.
 
+use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
 use rustix::io::Result;
+
+use crate::text::from_bytes;
 
 /// A handle for what is at `path`, even if that is a symlink.
 pub(super) fn open(from: impl AsFd, path: &Path) -> Result<OwnedFd> {
@@ -20,6 +23,16 @@ pub(super) fn status(from: impl AsFd, path: &Path) -> Result<Statx> {
 /// The status of an absolute path as the host has it, and not as the command sees it.
 pub(super) fn on_host(path: &Path) -> Option<Statx> {
     status(fs::CWD, path).ok()
+}
+
+/// The entries of a directory beneath `top`. There are none if a symlink or a mount is on the way.
+pub(super) fn entries(top: &OwnedFd, directory: &Path) -> Vec<(OsString, FileType)> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+    let listing = fs::openat2(top, directory, flags, Mode::empty(), resolve).and_then(Dir::new);
+    let all = listing.into_iter().flatten().map_while(Result::ok);
+    let all = all.map(|entry| (from_bytes(entry.file_name().to_bytes()), entry.file_type()));
+    all.filter(|(name, _)| name != "." && name != "..").collect()
 }
 
 pub(super) fn file_type(status: &Statx) -> FileType {

@@ -79,6 +79,29 @@ fn a_commit_in_a_linked_work_tree_saves_the_shared_git_directory() {
 }
 
 #[test]
+fn a_commit_in_another_work_tree_of_the_repository_is_saved() {
+    unprivileged(|f| {
+        f.git_init();
+        f.ok("git worktree add -q -b team/task inner");
+        let inside = "git -C inner commit -q --allow-empty -m work; pause";
+        let outside =
+            format!("{SAVED}; await saved .git/refs/heads/team/task $(git rev-parse team/task)");
+        during(f, WATCHED, inside, &outside).exits(0, "");
+    });
+}
+
+#[test]
+fn a_repository_that_is_being_deleted_is_not_taken_for_a_commit() {
+    unprivileged(|f| {
+        f.git_init();
+        // The watcher looks for a commit every two seconds.
+        during(f, WATCHED, "rm -r .git/logs; sleep 2.5; rm -r .git/objects", "").exits(0, "");
+        let [last] = &checkpoints(f)[..] else { panic!("{:?}", checkpoints(f)) };
+        assert!(!last.join(".git/objects").exists());
+    });
+}
+
+#[test]
 fn an_unchanged_tree_makes_no_checkpoint() {
     each_user(|f| {
         during(f, &format!("{WATCHED} --checkpoint-every 100ms"), "sleep 0.3", "").exits(0, "");
@@ -100,6 +123,21 @@ fn a_checkpoint_that_fails_is_reported_and_the_command_keeps_its_status() {
         let outside = "mv $W/saved $W/moved; touch $W/saved";
         let ran = during(f, WATCHED, "pause; echo on; exit 7", outside);
         assert_eq!(ran.exits(7, "the last checkpoint was skipped: ").out, "on");
+    });
+}
+
+#[test]
+fn a_checkpoint_that_would_leave_the_disk_nearly_full_is_skipped() {
+    as_root(&["full"], |f| {
+        // The larger file would fit, in the last twentieth of the disk.
+        let script = format!(
+            "mount -t tmpfs -o size=10m tmpfs $W/saved
+            ib {WATCHED} -- sh -c 'yes | head -c 9900k >large'; ls $W/saved/*/*/large || echo none
+            rm large; ib {WATCHED} -- sh -c 'yes | head -c 9000k >large'; ls $W/saved/*/*/large"
+        );
+        f.write("$W/script", script);
+        let ran = f.sh("mkdir $W/saved; unshare -m sh -e $W/script").exits(0, "nearly full");
+        assert!(ran.out.starts_with("none\n") && ran.out.ends_with(".checkpoint/large"), "{ran:?}");
     });
 }
 

@@ -42,6 +42,16 @@ fn what_was_only_opened_or_removed_is_not_named() {
 }
 
 #[test]
+fn a_directory_that_the_host_has_too_is_not_named() {
+    with_overlays(&["full"], |f| {
+        f.ok("mkdir -p ~/src/deep/granted ~/papers");
+        let flags = format!("{THROWAWAY} --write ~/src/deep/granted");
+        let inside = "touch ~/src/deep/granted/new ~/src/deep ~/papers; echo ran";
+        assert_eq!(on_a_terminal(f, &flags, inside, ""), "ran");
+    });
+}
+
+#[test]
 fn a_name_cannot_steer_the_terminal() {
     with_overlays(&["full"], |f| {
         let shown = on_a_terminal(f, THROWAWAY, r#"touch ~/"$(printf 'a\033[2J\nb\377')""#, "");

@@ -68,10 +68,7 @@ fn name(kind: ChangeKind, path: &Path) -> String {
 }
 
 pub(super) fn ref_group(title: &str, refs: &[RefChange]) -> String {
-    let rows = refs.iter().map(|RefChange { name, detail, .. }| {
-        let short = name.strip_prefix("refs/heads/").or(name.strip_prefix("refs/")).unwrap_or(name);
-        (quote(short).to_string(), printable(detail))
-    });
+    let rows = refs.iter().map(|it| (quote(it.short_name()).to_string(), printable(&it.detail)));
     group(title, rows)
 }
 

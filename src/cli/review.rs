@@ -59,6 +59,10 @@ fn diff(flags: DiffFlags) -> Result<u8> {
             "Displaced by the host",
             diff.displaced.as_deref().unwrap_or_default(),
         );
+        if let Some(id) = &diff.before_large_deletion {
+            let undo = history.command("undo");
+            text += &format!("\nMuch was deleted. To go back to before that: {undo} --to {id}\n");
+        }
         print(&text)?;
     }
     if flags.patch && !diff.changes.is_empty() {

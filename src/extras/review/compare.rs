@@ -82,7 +82,7 @@ pub(super) struct Comparison {
 }
 
 impl Comparison {
-    pub(super) fn of(tree: &SavedTree, scrutiny: Scrutiny, meter: &Meter<'_>) -> Result<Self> {
+    pub(super) fn of(tree: &SavedTree, scrutiny: Scrutiny, meter: &Meter) -> Result<Self> {
         // The ledger is the newest snapshot's, but an older one shares its unchanged files.
         let ledger = tree.series.snapshots()?.last().and_then(|last| tree.series.ledger(last));
         let (rules, caches) = (Rules::default(), Mutex::new(Caches::new(&tree.live)));
@@ -123,7 +123,7 @@ impl Comparison {
 struct Comparer<'a> {
     tree: &'a SavedTree,
     scrutiny: Scrutiny,
-    meter: &'a Meter<'a>,
+    meter: &'a Meter,
     ledger: Option<Ledger>,
     caches: Mutex<Caches<'a>>,
     found: Mutex<Comparison>,
@@ -220,7 +220,7 @@ impl<'a> Comparer<'a> {
             };
             path.push(b'/');
             path.extend_from_slice(name.to_bytes());
-            self.meter.count_entry()?;
+            self.meter.count_entry();
             let (path_hash, name) = (frame.path_hash.join(name.to_bytes()), &*name);
             let Some(in_tree) = self.unless_denied(path, look(live.here(), name))? else {
                 continue;

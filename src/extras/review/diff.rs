@@ -34,13 +34,17 @@ pub struct Diff {
     pub discarded: Option<Vec<PathBuf>>,
     /// After a watched run, the absolute paths whose rules the host displaced.
     pub displaced: Option<Vec<PathBuf>>,
-    /// Why the answer may be incomplete.
+    /// Why the answer may be incomplete, and what the watcher warned of, such as a skipped checkpoint.
     pub warnings: Vec<String>,
     /// The program that started from the snapshot, and when, in milliseconds since 1970.
     pub(crate) program: Option<String>,
     pub(crate) time: u64,
     /// The outermost directories that were added or deleted as a whole, in order.
     pub(crate) whole_directories: Vec<PathBuf>,
+    /// The ID of a later snapshot, after which much was deleted.
+    pub(crate) before_large_deletion: Option<String>,
+    /// Whether `diff` and `undo` take this snapshot when they are given no ID.
+    pub(crate) is_default: bool,
 }
 
 /// One path that differs.
@@ -98,6 +102,12 @@ impl History {
         let runs = catalog.runs_since(snapshot);
         diff.discarded = union(runs.iter().map(|run| &run.discarded));
         diff.displaced = union(runs.iter().map(|run| &run.displaced));
+        let warnings = runs.iter().flat_map(|run| &run.warnings);
+        diff.warnings.extend(warnings.map(|warning| format!("in the watched run, {warning}")));
+        diff.before_large_deletion =
+            catalog.before_large_deletion(snapshot).map(|it| it.id.clone());
+        diff.is_default = catalog.choose(None).is_ok_and(|default| default.id == snapshot.id)
+            && self.require_one_run(&catalog, snapshot).is_ok();
         Ok(diff)
     }
 

@@ -175,10 +175,10 @@ impl Pruning {
                 removal.snapshots.retain(|it| !needed.contains(&it.id));
             }
             confined(&[&self.store], || {
-                removal.snapshots.iter().try_for_each(|snapshot| {
+                for snapshot in &removal.snapshots {
                     series.remove(snapshot)?;
-                    meter.count_bytes(0).step("remove snapshots")
-                })?;
+                    meter.count_bytes(0);
+                }
                 if removal.snapshots.len() < present.len() {
                     return Ok(());
                 }

@@ -113,6 +113,12 @@ fn text(value: &[u8]) -> String {
 }
 
 impl RefChange {
+    /// The name as git shows it, such as `main` or `tags/v1`.
+    pub(crate) fn short_name(&self) -> &str {
+        let name = &self.name;
+        name.strip_prefix("refs/heads/").or(name.strip_prefix("refs/")).unwrap_or(name)
+    }
+
     /// `log` is the ref's reflog as it is now.
     pub(super) fn new(name: &Path, before: &Refs, after: &Refs, log: &[u8]) -> Self {
         let value = |refs: &Refs| refs.0.get(name).map(|value| text(value));

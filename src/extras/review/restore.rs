@@ -38,7 +38,7 @@ pub(super) struct Restorer<'a> {
     /// The name under which each new file is written.
     temporary: CString,
     copier: Copier,
-    meter: &'a Meter<'a>,
+    meter: &'a Meter,
     shortfall: &'a mut Shortfall,
 }
 
@@ -46,7 +46,7 @@ impl<'a> Restorer<'a> {
     pub(super) fn new(
         tree: &'a SavedTree,
         backup: Option<&SavedTree>,
-        meter: &'a Meter<'a>,
+        meter: &'a Meter,
         shortfall: &'a mut Shortfall,
     ) -> io::Result<Self> {
         Ok(Self {
@@ -118,7 +118,8 @@ impl<'a> Restorer<'a> {
     }
 
     fn attempt(&mut self, path: &Path, step: impl FnOnce(&mut Self) -> io::Result<()>) {
-        if let Err(cause) = self.meter.count_entry().and_then(|()| step(self)) {
+        self.meter.count_entry();
+        if let Err(cause) = step(self) {
             self.shortfall.failures.push((self.tree.live.join(path), cause));
         }
     }

@@ -144,7 +144,7 @@ impl History {
 
     /// If two runs worked side by side, the state from which the later one started may be half-way
     /// through the earlier one.
-    fn require_one_run(&self, catalog: &Catalog<'_>, snapshot: &Stored) -> Result<()> {
+    pub(super) fn require_one_run(&self, catalog: &Catalog<'_>, snapshot: &Stored) -> Result<()> {
         if catalog.runs.last().is_some_and(|run| run.overlapped && run.snapshot == snapshot.id) {
             return Err(error!(
                 Usage,
@@ -157,7 +157,7 @@ impl History {
         Ok(())
     }
 
-    fn back_up(&self, locked: &LockedSubject<'_>, meter: &Meter<'_>) -> Result<Vec<SavedTree>> {
+    fn back_up(&self, locked: &LockedSubject<'_>, meter: &Meter) -> Result<Vec<SavedTree>> {
         let taken = confined(&locked.paths(), || locked.take(SnapshotKind::Backup, meter));
         let baseline = taken.and_then(|taken| Catalog::read(self)?.baseline(&taken.snapshot));
         let remedy = "nothing was changed, and --no-backup undoes without a way back";

@@ -62,7 +62,7 @@ impl Copier {
         &mut self,
         (source, facts): (&File, &Facts),
         (directory, name): (BorrowedFd<'_>, &CStr),
-        meter: &Meter<'_>,
+        meter: &Meter,
     ) -> io::Result<File> {
         // A clone takes the original's flags, and some of those would forbid changing its mode.
         #[cfg(target_os = "macos")]
@@ -90,7 +90,7 @@ impl Copier {
                 break;
             }
             copy.write_all_at(&self.buffer[..length], offset)?;
-            meter.count_bytes(length)?;
+            meter.count_bytes(length);
             offset += length as u64;
         }
         if offset < facts.size {
@@ -100,7 +100,7 @@ impl Copier {
     }
 
     /// Whether two files of one size hold the same bytes. False if either cannot be read.
-    pub(crate) fn are_equal(&mut self, files: [&File; 2], size: u64, meter: &Meter<'_>) -> bool {
+    pub(crate) fn are_equal(&mut self, files: [&File; 2], size: u64, meter: &Meter) -> bool {
         self.buffer.resize(2 * CHUNK, 0);
         let (first, second) = self.buffer.split_at_mut(CHUNK);
         let mut offset: u64 = 0;
@@ -109,7 +109,8 @@ impl Copier {
             let (first, second) = (&mut first[..length], &mut second[..length]);
             let read = files[0].read_exact_at(first, data);
             let read = read.and_then(|()| files[1].read_exact_at(second, data));
-            if read.and_then(|()| meter.count_bytes(length)).is_err() || first != second {
+            meter.count_bytes(length);
+            if read.is_err() || first != second {
                 return false;
             }
             offset = data + length as u64;

@@ -44,7 +44,7 @@ pub(super) struct PassInput<'a> {
     pub(super) previous: Option<&'a Previous<'a>>,
     /// A backup opens the modes of unreadable entries, and a checkpoint never fills the disk.
     pub(super) kind: SnapshotKind,
-    pub(super) meter: &'a Meter<'a>,
+    pub(super) meter: &'a Meter,
 }
 
 /// What a pass has found.
@@ -402,7 +402,7 @@ impl<'a> PassThread<'a, '_> {
             self.path.push(b'/');
             self.path.extend_from_slice(name.to_bytes());
             self.path_hash = level.path_hash.join(name.to_bytes());
-            self.pass.input.meter.count_entry()?;
+            self.pass.input.meter.count_entry();
             match self.save(name, level) {
                 Ok(None) => {}
                 // The order within a git directory matters, so one thread does all of it.

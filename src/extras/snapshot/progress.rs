@@ -1,10 +1,9 @@
-//! Telling the caller how long work is going, and letting the caller stop it.
+//! Telling the caller how long work is going.
 
 use std::fmt::{self, Display};
-use std::io;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -29,41 +28,32 @@ impl Display for Progress {
     }
 }
 
-/// Counts the work of several threads, and keeps the reports an interval apart. Each count fails
-/// once the work has been stopped.
-pub(crate) struct Meter<'a> {
+/// Counts the work of several threads, and keeps the reports an interval apart.
+pub(crate) struct Meter {
     activity: &'static str,
     report: fn(Progress),
-    stop: Option<&'a AtomicBool>,
     due: Mutex<Instant>,
     entries: AtomicU64,
     bytes: AtomicU64,
 }
 
-impl<'a> Meter<'a> {
+impl Meter {
     pub(crate) fn new(activity: &'static str, report: fn(Progress)) -> Self {
         let (due, entries, bytes) = (Mutex::new(Instant::now() + INTERVAL), 0.into(), 0.into());
-        Self { activity, report, stop: None, due, entries, bytes }
+        Self { activity, report, due, entries, bytes }
     }
 
-    /// A meter that reports nothing, for work that ends when `stop` is set.
-    pub(crate) fn until(stop: &'a AtomicBool) -> Self {
-        Self { stop: Some(stop), ..Self::new("", |_| ()) }
-    }
-
-    pub(crate) fn count_entry(&self) -> io::Result<()> {
+    pub(crate) fn count_entry(&self) {
         // Reading the clock is a system call on some hosts.
         if self.entries.fetch_add(1, Relaxed).is_multiple_of(64) {
-            return self.count_bytes(0);
+            self.count_bytes(0);
         }
-        self.check()
     }
 
-    pub(crate) fn count_bytes(&self, bytes: usize) -> io::Result<()> {
+    pub(crate) fn count_bytes(&self, bytes: usize) {
         let bytes = self.bytes.fetch_add(bytes as u64, Relaxed);
         let entries = self.entries.load(Relaxed);
         self.report_if_due(Progress::Working { activity: self.activity, entries, bytes });
-        self.check()
     }
 
     /// True if it was reported.
@@ -75,13 +65,5 @@ impl<'a> Meter<'a> {
             *due = Instant::now() + INTERVAL;
         }
         is_due
-    }
-
-    pub(crate) fn is_stopped(&self) -> bool {
-        self.stop.is_some_and(|stop| stop.load(Relaxed))
-    }
-
-    pub(crate) fn check(&self) -> io::Result<()> {
-        if self.is_stopped() { Err(io::Error::other("it was interrupted")) } else { Ok(()) }
     }
 }

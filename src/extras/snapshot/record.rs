@@ -28,6 +28,14 @@ impl SeriesRecord {
             after.repositories < before.repositories || lost >= (before.files / 4).clamp(5, 1000)
         })
     }
+
+    /// The snapshot before the latest large deletion among these. A deletion that is slow enough to
+    /// show in several snapshots counts as one.
+    pub(crate) fn last_before_large_deletion<'a>(&self, all: &'a [Stored]) -> Option<&'a Stored> {
+        let is_deletion = |pair: &&[Stored]| self.is_large_deletion(&pair[0], &pair[1]);
+        let from_latest = all.windows(2).rev().skip_while(|pair| !is_deletion(pair));
+        from_latest.take_while(is_deletion).last().map(|pair| &pair[0])
+    }
 }
 
 /// What is known about one snapshot.
@@ -72,6 +80,9 @@ pub(crate) struct RunEntry {
     /// What a watcher found. Both are `None` for a run that was not watched to its end.
     pub(crate) discarded: Option<Vec<Word>>,
     pub(crate) displaced: Option<Vec<Word>>,
+    /// The watcher's warnings, such as that a checkpoint was skipped.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) warnings: Vec<String>,
 }
 
 /// A process id and its start time, since the id alone is reused.
@@ -93,5 +104,29 @@ impl ProcessMark {
 
     pub(super) fn is_alive(self) -> bool {
         Self::of(self.0) == Some(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::id::{SnapshotKind, id_at};
+    use super::*;
+
+    #[test]
+    fn the_state_before_a_large_deletion_is_from_before_all_of_the_latest() {
+        for (counts, expected) in [
+            (&[900, 910, 905][..], None),
+            (&[900, 910, 0, 0], Some(1)),
+            (&[900, 910, 500, 100, 0], Some(1)),
+            (&[900, 100, 120, 0], Some(2)),
+        ] {
+            let (mut record, mut all) = (SeriesRecord::default(), Vec::new());
+            for (time, &files) in (0..).zip(counts) {
+                record.notes.insert(id_at(time), SnapshotNote { files, ..SnapshotNote::default() });
+                all.push(Stored { id: id_at(time), kind: SnapshotKind::Checkpoint });
+            }
+            let found = record.last_before_large_deletion(&all).map(|it| it.id.clone());
+            assert_eq!(found, expected.map(id_at), "{counts:?}");
+        }
     }
 }

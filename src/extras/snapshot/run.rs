@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 
 use super::child::in_child;
 use super::confine::confined;
@@ -12,7 +11,7 @@ use super::progress::{Meter, Progress};
 use super::record::{ProcessMark, RunEntry};
 use super::store::{LockedSeries, Series};
 use super::{Run, Subject, retention, series};
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::text::Word;
 
 /// Takes the snapshot that `program` is about to start from, and gives its warnings too. The caller
@@ -63,25 +62,17 @@ impl Run {
         self.series()?.mark_watched()
     }
 
-    /// Saves the root and its git directories and thins the series. Gives the new checkpoint's ID,
-    /// or `None` if nothing has changed. It fails soon after `stop` is set.
-    pub(crate) fn checkpoint(&self, stop: &AtomicBool) -> Result<Option<String>> {
-        let meter = Meter::until(stop);
-        let outcome = self.subject.lock(&meter).and_then(|locked| {
-            confined(&locked.paths(), || {
-                let taken = locked.take(SnapshotKind::Checkpoint, &meter)?;
-                if !taken.is_new {
-                    return Ok(None);
-                }
+    /// Saves the root and its git directories, unless nothing has changed, and thins the series.
+    pub(crate) fn checkpoint(&self) -> Result<()> {
+        let meter = Meter::new("", |_| ());
+        let locked = self.subject.lock(&meter)?;
+        confined(&locked.paths(), || {
+            if locked.take(SnapshotKind::Checkpoint, &meter)?.is_new {
                 // The checkpoint stands in any case, and the next one thins again.
                 let _ = retention::thin(&locked);
-                Ok(Some(taken.snapshot.id))
-            })
-        });
-        match outcome {
-            Err(_) if meter.is_stopped() => Err(error!(Setup, "the checkpoint was interrupted")),
-            outcome => outcome,
-        }
+            }
+            Ok(())
+        })
     }
 
     /// Keeps what the watcher found, for `inbounds diff` to show.
@@ -89,24 +80,16 @@ impl Run {
         &self,
         discarded: &[PathBuf],
         displaced: &[PathBuf],
+        warnings: &[String],
     ) -> Result<()> {
         let words = |paths: &[PathBuf]| paths.iter().map(|path| Word(path.into())).collect();
         let series = self.series()?.lock(&Meter::new("", |_| ()))?;
         let mut runs = series.runs()?;
         for run in runs.iter_mut().filter(|run| run.started == self.started) {
             (run.discarded, run.displaced) = (Some(words(discarded)), Some(words(displaced)));
+            run.warnings = warnings.to_vec();
         }
         series.save_runs(&runs)
-    }
-
-    /// The ID of the last snapshot before the latest large deletion since this run began.
-    pub(crate) fn last_before_large_deletion(&self) -> Option<String> {
-        let series = self.series().ok()?;
-        let mut snapshots = series.snapshots().ok()?;
-        snapshots.retain(|snapshot| snapshot.id >= self.id);
-        let record = series.record().ok()?;
-        let mut pairs = snapshots.windows(2);
-        pairs.rfind(|pair| record.is_large_deletion(&pair[0], &pair[1])).map(|it| it[0].id.clone())
     }
 
     fn series(&self) -> Result<Series> {

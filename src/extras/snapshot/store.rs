@@ -164,7 +164,7 @@ impl Series {
     }
 
     /// Waits for the series' lock, and clears away what a killed process left.
-    pub(crate) fn lock(self, meter: &Meter<'_>) -> Result<LockedSeries> {
+    pub(crate) fn lock(self, meter: &Meter) -> Result<LockedSeries> {
         let lock = self.writing(self.open_lock(c".lock"))?;
         let mut has_reported = false;
         loop {
@@ -173,7 +173,6 @@ impl Series {
                 Err(Errno::WOULDBLOCK | Errno::INTR) => {}
                 Err(errno) => return Err(cannot_write(&self.path, errno.into())),
             }
-            meter.check().step("take a snapshot")?;
             has_reported = has_reported || meter.report_if_due(Progress::Waiting);
             thread::sleep(Duration::from_millis(10));
         }

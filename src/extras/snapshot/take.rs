@@ -32,7 +32,7 @@ pub(crate) struct LockedSubject<'a> {
 impl Subject {
     /// Every process locks its root's series first and then the others in order, so no two wait for
     /// each other.
-    pub(crate) fn lock(&self, meter: &Meter<'_>) -> Result<LockedSubject<'_>> {
+    pub(crate) fn lock(&self, meter: &Meter) -> Result<LockedSubject<'_>> {
         let lock = |tree: &Path| Series::create(series(&self.store, tree))?.lock(meter);
         let root = lock(&self.root)?;
         let mut trees: Vec<&Path> = self.git_directories.iter().map(PathBuf::as_path).collect();
@@ -50,7 +50,7 @@ impl LockedSubject<'_> {
         all.map(|series| series.path.as_path()).collect()
     }
 
-    pub(crate) fn take(&self, kind: SnapshotKind, meter: &Meter<'_>) -> Result<Taken> {
+    pub(crate) fn take(&self, kind: SnapshotKind, meter: &Meter) -> Result<Taken> {
         let (mut note, mut warnings) = (SnapshotNote::default(), Vec::new());
         for (tree, series) in &self.git {
             // If the git directory has been removed, the root's files still deserve saving.
@@ -74,7 +74,7 @@ impl LockedSubject<'_> {
         series: &LockedSeries,
         kind: SnapshotKind,
         outside: SnapshotNote,
-        meter: &Meter<'_>,
+        meter: &Meter,
     ) -> Result<Taken> {
         let (snapshots, mut record) = (series.snapshots()?, series.record()?);
         record.root = Some(Word(tree.into()));

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use rustix::fs;
@@ -92,8 +91,7 @@ impl Checkpoints {
     }
 
     fn take(&mut self, run: &Run) -> bool {
-        // Ctrl-C kills this process, so nothing has to ask a checkpoint to stop.
-        let Err(cause) = run.checkpoint(&AtomicBool::new(false)) else { return true };
+        let Err(cause) = run.checkpoint() else { return true };
         let earlier = self.skipped.as_ref().map_or(0, |(count, _)| *count);
         self.skipped = Some((earlier + 1, cause));
         false

@@ -83,9 +83,9 @@ struct Watch {
     wants_report: bool,
 }
 
-/// What became of the rules during a run.
+/// What the watcher learnt during a run.
 #[derive(Default, Serialize, Deserialize)]
-struct RuleFindings {
+struct WatchFindings {
     displaced: Vec<Displaced>,
     discarded: Discarded,
     /// These are shown even where there is no report.
@@ -101,27 +101,27 @@ impl Watch {
             checkpoints.take_until(end, run);
         }
 
-        let failed = |why: &str| RuleFindings {
+        let failed = |why: &str| WatchFindings {
             warnings: vec![format!("the rules were not watched to the end: {why}")],
-            ..RuleFindings::default()
+            ..WatchFindings::default()
         };
         let mut findings = match &rules {
             Ok(rules) => rules.answer().unwrap_or_else(|| failed("the process ib-rules died")),
             Err(cause) => failed(&format!("cannot start a process: {}", describe(cause))),
         };
-        let mut messages = std::mem::take(&mut findings.warnings);
         // This goes first, as the user may not wait for the last checkpoint.
-        if let Some(run) = &self.run {
-            let displaced: Vec<PathBuf> =
-                findings.displaced.iter().map(|rule| rule.path.clone()).collect();
-            if let Err(error) = run.record_findings(&findings.discarded.paths(), &displaced) {
-                messages.push(format!("diff will not show what the watcher found: {error}"));
-            }
+        let mut recorded = self.record(&findings);
+        if let Some(warning) = saving.and_then(|(checkpoints, run)| checkpoints.take_last(run)) {
+            findings.warnings.push(warning);
+            recorded = self.record(&findings);
         }
-        messages.extend(saving.and_then(|(checkpoints, run)| checkpoints.take_last(run)));
+        let mut messages = std::mem::take(&mut findings.warnings);
+        if let Err(error) = recorded {
+            messages.push(format!("diff will not show what the watcher found: {error}"));
+        }
         if self.wants_report {
             let (root, home) = (&self.spec.root, self.home.as_deref());
-            messages.extend(report::lines(root, home, &findings));
+            messages.extend(report::lines(root, home, self.run.as_ref(), &findings));
         }
         if let Ok(rules) = rules {
             rules.reap();
@@ -129,9 +129,16 @@ impl Watch {
         messages
     }
 
-    fn follow_rules(&self, end: &EndOfRun) -> RuleFindings {
+    fn record(&self, findings: &WatchFindings) -> Result<()> {
+        let Some(run) = &self.run else { return Ok(()) };
+        let displaced: Vec<PathBuf> =
+            findings.displaced.iter().map(|rule| rule.path.clone()).collect();
+        run.record_findings(&findings.discarded.paths(), &displaced, &findings.warnings)
+    }
+
+    fn follow_rules(&self, end: &EndOfRun) -> WatchFindings {
         let _ = rustix::thread::set_name(c"ib-rules");
-        let mut findings = RuleFindings::default();
+        let mut findings = WatchFindings::default();
         match CommandView::receive(&self.from_command) {
             Ok(Some(view)) => {
                 (findings.displaced, findings.warnings) = displaced::repair(&self.spec, &view, end);

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::RuleFindings;
+use super::WatchFindings;
 use super::displaced::Fate;
+use crate::error::Result;
+use crate::extras::review::{ChangeKind, Diff, History};
+use crate::extras::snapshot::Run;
 use crate::paths::{anchor, overlap};
 use crate::policy::presets::Catalogue;
 use crate::policy::variables::expand;
-use crate::text::{Word, quote};
+use crate::text::{Word, printable, quote};
 
 /// A line names this many things, and counts the rest.
 const MOST_NAMED: usize = 4;
@@ -16,11 +19,33 @@ const MOST_NAMED: usize = 4;
 /// Directories in the home in which each tool has a directory of its own.
 const SHARED_BY_TOOLS: [&str; 5] = [".cache", ".config", ".local", ".local/share", ".local/state"];
 
-pub(super) fn lines(root: &Path, home: Option<&Path>, findings: &RuleFindings) -> Vec<String> {
+/// `run` is `None` without a snapshot, and the report then says nothing of the checkout.
+pub(super) fn lines(
+    root: &Path,
+    home: Option<&Path>,
+    run: Option<&Run>,
+    findings: &WatchFindings,
+) -> Vec<String> {
     let mut report = ClosingReport { root, home, lines: Vec::new() };
+    let compared = run.map(compare).transpose().unwrap_or_else(|error| {
+        report.lines.push(format!("cannot tell what has changed: {error}"));
+        None
+    });
+    if let Some((_, diff)) = &compared {
+        report.add_changes(diff);
+    }
     report.add_discarded(findings);
     report.add_displaced(findings);
+    if let Some((history, diff)) = &compared {
+        report.add_commands(history, diff);
+    }
     report.lines
+}
+
+fn compare(run: &Run) -> Result<(History, Diff)> {
+    let history = History::open(&run.store, &run.root)?;
+    let diff = history.diff(Some(&run.id), &[])?;
+    Ok((history, diff))
 }
 
 struct ClosingReport<'a> {
@@ -30,7 +55,45 @@ struct ClosingReport<'a> {
 }
 
 impl ClosingReport<'_> {
-    fn add_discarded(&mut self, findings: &RuleFindings) {
+    fn add_changes(&mut self, diff: &Diff) {
+        let kinds = [
+            (ChangeKind::Added, "added"),
+            (ChangeKind::Modified, "modified"),
+            (ChangeKind::Deleted, "deleted"),
+        ];
+        let counts = kinds.into_iter().filter_map(|(kind, word)| {
+            let count = diff.changes.iter().filter(|change| change.kind == kind).count();
+            (count > 0).then(|| format!("{count} {word}"))
+        });
+        self.add_list("files", counts.collect());
+
+        let refs = diff.refs.iter();
+        let refs = refs.map(|it| format!("{} ({})", quote(it.short_name()), printable(&it.detail)));
+        self.add_list("git", refs.collect());
+
+        let later = diff.changes.iter().filter(|change| change.runs_later);
+        let later = later.map(|change| quote(&change.path).to_string());
+        self.add_list("can run later, outside the sandbox", later.collect());
+    }
+
+    fn add_commands(&mut self, history: &History, diff: &Diff) {
+        // Where another run has overlapped this one, the commands must name this one's snapshot.
+        let command = |name: &str, flag: &str| match diff.is_default {
+            true => history.command(name),
+            false => format!("{} {flag} {}", history.command(name), diff.since),
+        };
+        if !diff.is_empty() {
+            self.lines.push(format!("to see the changes: {}", command("diff", "--since")));
+            self.lines.push(format!("to take back the whole run: {}", command("undo", "--to")));
+        }
+        if let Some(id) = &diff.before_large_deletion {
+            let undo = history.command("undo");
+            self.lines
+                .push(format!("much was deleted; to go back to before that: {undo} --to {id}"));
+        }
+    }
+
+    fn add_discarded(&mut self, findings: &WatchFindings) {
         let work = findings.discarded.work.iter().map(|path| self.name(path.as_path()));
         self.add_list("written in an overlay, and now discarded", work.collect());
 
@@ -50,7 +113,7 @@ impl ClosingReport<'_> {
         self.lines.push(line);
     }
 
-    fn add_displaced(&mut self, findings: &RuleFindings) {
+    fn add_displaced(&mut self, findings: &WatchFindings) {
         for (fate, heading) in [
             (Fate::PutBack, "replaced from outside, and restricted again"),
             (Fate::Removed, "removed from outside"),

@@ -4,6 +4,7 @@
 mod checkpoints;
 mod discarded;
 mod displaced;
+mod report;
 mod timeout;
 
 use crate::common::*;

@@ -47,11 +47,28 @@ fn its_commands_work_as_they_are_printed() {
 #[test]
 fn after_a_large_deletion_it_names_the_last_checkpoint_before() {
     with_a_terminal(|f| {
-        let inside = "echo work >src/main; git commit -qam work; touch done; pause; rm -rf .git/objects src";
+        let inside =
+            "echo work >src/main; git commit -qam work; touch done; pause; rm -rf .git/objects src";
         let outside = "saved() { test -e $W/saved/*/*.checkpoint/done; }; await saved";
-        let report = on_a_terminal(f, &format!("{WATCHED} --checkpoint-every 200ms"), inside, outside);
-        f.ok(command_after(&report, "much was deleted"));
+        let report =
+            on_a_terminal(f, &format!("{WATCHED} --checkpoint-every 200ms"), inside, outside);
+        let undo = command_after(&report, "much was deleted");
+        let diff = || f.sh(command_after(&report, "to see")).exits(1, "").out;
+        assert!(diff().ends_with(undo), "{}", diff());
+        f.ok(undo);
+        assert!(!diff().contains("Much was deleted"), "{}", diff());
         assert_eq!(f.ok("git fsck; git log -1 --format=%s; cat src/main"), "work\nwork");
+    });
+}
+
+#[test]
+fn its_commands_name_the_snapshot_if_another_run_has_overlapped() {
+    with_a_terminal(|f| {
+        let other = format!("ib {WATCHED} -- touch others");
+        let report = on_a_terminal(f, WATCHED, "echo changed >src/main; pause", &other);
+        assert!(f.sh(command_after(&report, "to see")).exits(1, "").out.contains("src/main"));
+        f.ok(command_after(&report, "to take back"));
+        assert_eq!(f.read("src/main"), "code");
     });
 }
 
@@ -67,7 +84,9 @@ fn it_stays_short_however_much_happened() {
 
 #[test]
 fn there_is_none_if_nothing_changed() {
-    with_a_terminal(|f| assert_eq!(on_a_terminal(f, WATCHED, "touch src/main; echo ran", ""), "ran"));
+    with_a_terminal(|f| {
+        assert_eq!(on_a_terminal(f, WATCHED, "touch src/main; echo ran", ""), "ran")
+    });
 }
 
 #[test]
@@ -78,5 +97,14 @@ fn there_is_none_without_a_terminal_and_diff_has_the_findings() {
         assert_eq!(during(f, &flags, "touch .envrc; pause", outside).exits(0, "").err, "");
         let diff = f.json("inbounds diff --store $W/saved --json || test $? = 1");
         assert_eq!(diff["displaced"], serde_json::json!([f.path("conf/app")]));
+    });
+}
+
+#[test]
+fn diff_repeats_the_watchers_warnings() {
+    each_user(|f| {
+        let flags = format!("{WATCHED} --protect conf/app");
+        during(f, &flags, "pause", "ln -sf ../src/main conf/app").exits(0, "did not hold");
+        f.sh("inbounds diff --store $W/saved").exits(1, "conf/app was replaced from outside");
     });
 }

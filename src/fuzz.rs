@@ -4,7 +4,6 @@ use std::ffi::OsString;
 
 use crate::host::git;
 use crate::text::{from_bytes, quote};
-use crate::{cli, plan, policy};
 
 /// No message may carry a control character to a terminal.
 fn assert_printable(message: &str) {
@@ -15,18 +14,18 @@ fn assert_printable(message: &str) {
 pub fn arguments(bytes: &[u8]) {
     let words: Vec<OsString> = bytes.split(|&byte| byte == 0).map(from_bytes).collect();
     words.iter().for_each(|word| assert_printable(&quote(word).to_string()));
-    cli::arguments::status_fd(&words);
-    if let Err(error) = cli::arguments::parse(&words) {
+    crate::cli::arguments::status_fd(&words);
+    if let Err(error) = crate::cli::arguments::parse(&words) {
         assert_printable(&error.to_string());
     }
 }
 
 /// A policy file. A path that the parser accepts must expand when its variables are set.
 pub fn policy(bytes: &[u8]) {
-    match policy::json::parse(bytes) {
+    match crate::policy::json::parse(bytes) {
         Ok(section) => section.entries.iter().for_each(|entry| {
-            assert!(policy::variables::expand(&entry.path, |_| Some("/x".into())).is_ok());
-            let _ = policy::variables::expand(&entry.path, |_| None);
+            assert!(crate::policy::variables::expand(&entry.path, |_| Some("/x".into())).is_ok());
+            let _ = crate::policy::variables::expand(&entry.path, |_| None);
         }),
         Err(fault) => assert_printable(&fault.to_string()),
     }
@@ -42,6 +41,8 @@ pub fn git(bytes: &[u8]) {
 /// An ssh configuration.
 pub fn ssh(bytes: &[u8]) {
     assert!(
-        plan::restrictions::ssh::includes(bytes).iter().all(|path| !path.as_os_str().is_empty())
+        crate::plan::restrictions::ssh::includes(bytes)
+            .iter()
+            .all(|path| !path.as_os_str().is_empty())
     );
 }

@@ -30,11 +30,11 @@ pub(crate) use macos::launch::{confine, execute, rehearse};
 #[cfg(target_os = "macos")]
 pub(crate) use macos::vet;
 #[cfg(unix)]
-pub(crate) use unix::{create::create, exec::run_unconfined, sys::set_variable};
+pub(crate) use unix::{create::create, exec::run_unconfined, sys::set_variables};
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 pub(crate) use windows::{confine, execute, rehearse, vet};
 #[cfg(not(unix))]
-pub(crate) use windows::{create, refusal, run_unconfined, set_variable};
+pub(crate) use windows::{create, refusal, run_unconfined, set_variables};
 
 pub(crate) use self::creation::Creation;
 pub(crate) use self::enforcer::{Enforcer, Layers, Obstacle, Platform};

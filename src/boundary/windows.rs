@@ -50,7 +50,9 @@ pub(crate) fn create(_: &crate::boundary::Creation) -> Result<Option<Error>> {
 
 /// Only a contained command is given variables, and `confine` has refused that.
 #[cfg(not(unix))]
-pub(crate) fn set_variable(_: &std::ffi::OsStr, _: Option<&std::ffi::OsStr>) {}
+pub(crate) fn set_variables(_: Vec<(OsString, Option<OsString>)>) -> std::io::Result<()> {
+    Ok(())
+}
 
 /// For a project that opted out. There is no `execve`, so we wait and pass the status on.
 #[cfg(not(unix))]

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Map, Value, json};
 
-use crate::boundary::canary::{self, Attempt, Effect, Site};
+use crate::boundary::canary::{self, Attempt, CanarySite, Effect};
 use crate::boundary::{Layers, Mode, Platform};
 use crate::error::{Error, ErrorKind, Result, Step, error};
 use crate::policy::Policy;
@@ -41,7 +41,7 @@ impl Column {
 /// The report, and whether the mode that was asked for holds.
 pub(crate) fn report(asked: Mode, json: bool) -> Result<(String, bool)> {
     if Platform::HOST != Platform::Other {
-        Site::control(|_| true)?;
+        CanarySite::control(|_| true)?;
     }
     let modes: &[Mode] = match Platform::HOST {
         Platform::Linux => &[Mode::Full, Mode::Landlock, Mode::Mounts],
@@ -98,7 +98,7 @@ pub(crate) fn report(asked: Mode, json: bool) -> Result<(String, bool)> {
 fn try_mode(mode: Mode) -> Result<Vec<Finding>> {
     let is_linux = Platform::HOST == Platform::Linux;
     let has_mounts = Layers::of(mode).is_some_and(Layers::has_mounts);
-    let mut site = Site::new(|_| true)?;
+    let mut site = CanarySite::new(|_| true)?;
     let mut policy = Policy::new(&site.granted).mode(mode);
     let mut area =
         |name: &str, wanted: bool, rule: fn(Policy, String) -> Policy| -> Result<Option<usize>> {
@@ -127,7 +127,7 @@ fn try_mode(mode: Mode) -> Result<Vec<Finding>> {
         findings.push(Finding { name: name.to_owned(), found, promised });
     };
     let yes = |held: bool| if held { "yes" } else { "no" };
-    note("inside", yes(site.surprise(Site::INSIDE, Effect::Allowed).is_none()), "yes");
+    note("inside", yes(site.surprise(CanarySite::INSIDE, Effect::Allowed).is_none()), "yes");
     for &kind in Attempt::ALL {
         let is_gap = matches!(
             (mode, kind.name().as_str()),
@@ -135,7 +135,7 @@ fn try_mode(mode: Mode) -> Result<Vec<Finding>> {
         );
         note(
             &kind.name(),
-            word(site.outcome(Site::OUTSIDE, kind)),
+            word(site.outcome(CanarySite::OUTSIDE, kind)),
             if is_gap { "allowed" } else { "refused" },
         );
     }
@@ -170,7 +170,7 @@ fn try_mode(mode: Mode) -> Result<Vec<Finding>> {
 
 /// Whether an overlay shows the host's files, takes every write and keeps none. `None` if it is refused.
 fn try_overlay(mode: Mode) -> Result<Option<bool>> {
-    let mut site = Site::new(|_| true)?;
+    let mut site = CanarySite::new(|_| true)?;
     let area = site.add(site.granted.join("overlaid"))?;
     match visit(&site, &Policy::new(&site.granted).mode(mode).overlay("overlaid")) {
         Err(error) if error.kind() == ErrorKind::Unenforceable => return Ok(None),
@@ -181,7 +181,7 @@ fn try_overlay(mode: Mode) -> Result<Option<bool>> {
     Ok(Some(site.was_seen(area) && kinds.all(|&kind| site.outcome(area, kind) == Effect::Private)))
 }
 
-fn visit(site: &Site, policy: &Policy) -> Result<()> {
+fn visit(site: &CanarySite, policy: &Policy) -> Result<()> {
     let canary = policy.resolve()?.command(canary::own_binary().step("find our own binary")?);
     let canary = canary.args(site.arguments()).current_dir(&site.granted).stdin(Stdio::null());
     // The files tell what happened. Where SIGCHLD is ignored, there is no status to get.

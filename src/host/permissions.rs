@@ -34,3 +34,12 @@ pub(crate) fn belongs_to_another(_: &Path) -> bool {
 pub(crate) fn is_closed_for_good(directory: &Path) -> bool {
     !can_write(directory) && belongs_to_another(directory)
 }
+
+/// Whether the caller can write in a directory, or could after changing its mode.
+pub(crate) fn could_be_opened(directory: &Path) -> bool {
+    #[cfg(unix)]
+    if fs::statvfs(directory).is_ok_and(|all| all.f_flag.contains(fs::StatVfsMountFlags::RDONLY)) {
+        return false;
+    }
+    !is_closed_for_good(directory)
+}

@@ -144,14 +144,13 @@ mod unix {
         if let Some(name) = names.find(|name| !is_name(&name.0)) {
             return Err(error!(Usage, "{} is not the name of a variable", quote(&name.0)));
         }
-        for (name, _) in
-            std::env::vars_os().filter(|(name, _)| request.clear_environment && is_name(name))
-        {
-            sys::set_variable(&name, None);
+        let mut changes: Vec<(OsString, Option<OsString>)> = Vec::new();
+        if request.clear_environment {
+            changes.extend(std::env::vars_os().map(|(name, _)| (name, None)));
         }
-        for (name, value) in &request.environment {
-            sys::set_variable(&name.0, value.as_ref().map(|value| value.0.as_os_str()));
-        }
+        let given = request.environment.into_iter();
+        changes.extend(given.map(|(name, value)| (name.0, value.map(|value| value.0))));
+        sys::set_variables(changes).step("set the command's variables")?;
         let command: Vec<OsString> = request.command.into_iter().map(|word| word.0).collect();
         let audience = request.reads_warnings.then_some(launch::Audience::SILENT);
         let prepared = launch::prepare(request.plan, &command[0], audience, None)?;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::{Prepared, resolve_as};
 use crate::boundary::{self, Rule, Spec};
 use crate::error::{Result, error};
+use crate::extras::hazards::out_of_sight;
 use crate::extras::snapshot::{self, Progress, Subject};
 use crate::plan::{Plan, Snapshots, Unenforced};
 use crate::policy::Policy;
@@ -53,6 +54,7 @@ pub(crate) fn prepare(
             launched.set_rules(plan.spec().map_or(Vec::new(), |spec| rules(&plan, spec)));
         }
     }
+    plan.warnings.extend(out_of_sight::of_program(&plan, program));
     plan.warnings[already_printed..].iter().for_each(|warning| warn(warning));
     Ok(Prepared { plan, snapshot: run.as_ref().map(snapshot::Run::path), run, warn })
 }

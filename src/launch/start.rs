@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::event;
 use crate::boundary::{self, Access, Spec};
-use crate::error::Result;
+use crate::error::{Result, Step};
 use crate::extras::compat;
 use crate::plan::{Plan, Unenforced};
 use crate::status::Status;
@@ -35,6 +35,7 @@ pub(super) fn start(
         status.send(|| event::starting(&plan, None, None))?;
         return boundary::run_unconfined(command);
     };
+    let private_directories = compat::PrivateDirectories::of(&plan, spec);
     confine(spec)?;
 
     // The temporary directory can lie in scratch space, so it is made from inside.
@@ -44,10 +45,9 @@ pub(super) fn start(
         warn(warning);
         temp = compat::Temp::default();
     }
-    for (name, value) in compat::variables(&plan, spec, &temp) {
-        boundary::set_variable(&name, value.as_deref());
-    }
-    compat::keep_runtime_directory_private(spec);
+    boundary::set_variables(compat::variables(&plan, spec, &temp))
+        .step("set the command's variables")?;
+    private_directories.apply();
     observe()?;
     boundary::execute(spec, command, status, &|| {
         event::starting(&plan, gap.as_ref(), snapshot.as_deref())

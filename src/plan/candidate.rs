@@ -44,6 +44,8 @@ impl Scope {
     pub(super) const GRANTED: Self = Self(&[Write]);
     /// Where a write would succeed and be lost.
     pub(super) const DISCARDED: Self = Self(&[Overlay, Scratch]);
+    /// Where the host's files would be out of sight.
+    pub(super) const CONCEALED: Self = Self(&[Scratch, Hide]);
 
     /// Whether it is `WRITABLE` or wider, as the scope of every rule that the user wrote is.
     pub(super) fn is_wide(self) -> bool {

@@ -209,10 +209,32 @@ impl Unenforced {
     }
 }
 
-/// A warning that ends once a path is granted.
-struct Advice {
-    unless_granted: PathBuf,
-    warning: String,
+/// A warning that depends on which rules win.
+enum Advice {
+    UnlessGranted {
+        path: PathBuf,
+        warning: String,
+    },
+    /// For a path whose own rule has the origin `by`.
+    IfProtected {
+        path: PathBuf,
+        by: String,
+        warning: String,
+    },
+}
+
+impl Advice {
+    fn into_warning(self, spec: &Spec) -> Option<String> {
+        match self {
+            Self::UnlessGranted { path, warning } => {
+                (!spec.access_at(&path).is_grant()).then_some(warning)
+            }
+            Self::IfProtected { path, by, warning } => spec
+                .rule_for(&path)
+                .is_some_and(|rule| rule.path == path && rule.origin == by)
+                .then_some(warning),
+        }
+    }
 }
 
 /// A request whose path is absent, and that was allowed to be left out.

@@ -100,11 +100,8 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
     };
     let is_granted = |path: &Path| spec.access_at(path).is_grant();
     warnings.extend(sorted.warnings);
-    for advice in grants.advice.into_iter().chain(remarks.advice) {
-        if !is_granted(&advice.unless_granted) {
-            warnings.push(advice.warning);
-        }
-    }
+    let advice = grants.advice.into_iter().chain(remarks.advice);
+    warnings.extend(advice.filter_map(|advice| advice.into_warning(&spec)));
     let snapshot = store.map(|(store, creation)| {
         creations.extend(creation);
         let outside =

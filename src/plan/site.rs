@@ -40,6 +40,12 @@ impl Site {
         Ok(Self { root: found.path.clone(), way_to_root: found, home, homes, resolver })
     }
 
+    /// Whether a resolved path is the home directory or lies above it.
+    pub(super) fn holds_home(&self, path: &Path) -> bool {
+        let home = self.home.as_ref().and_then(|home| self.resolver.find(home).ok());
+        home.is_some_and(|home| paths::within(&home.path, path))
+    }
+
     /// A user's path made absolute, or why it cannot be.
     pub(super) fn anchor(&self, path: &Path) -> std::result::Result<PathBuf, &'static str> {
         if paths::climbs_out(path) && !path.starts_with("~") {

@@ -31,14 +31,14 @@ pub(crate) enum Effect {
 }
 
 /// A directory of the canaries' own, removed when this is dropped.
-pub(crate) struct Site {
+pub(crate) struct CanarySite {
     /// To be writable under the plan on trial. The canaries leave their notes there.
     pub(crate) granted: PathBuf,
     areas: Vec<PathBuf>,
     made: Vec<PathBuf>,
 }
 
-impl Site {
+impl CanarySite {
     /// The areas that every site has.
     pub(crate) const INSIDE: usize = 0;
     pub(crate) const OUTSIDE: usize = 1;
@@ -142,7 +142,7 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for CanarySite {
     fn drop(&mut self) {
         self.made.iter().for_each(|directory| drop(fs::remove_dir_all(directory)));
     }

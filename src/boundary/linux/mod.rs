@@ -99,8 +99,11 @@ pub(crate) fn confine_keeping_stand_ins(spec: &Spec) -> Result<Option<OwnedFd>> 
         let abi = sys::landlock_abi().map_err(|cause| diagnose_landlock(cause, spec))?;
         landlock::restrict(spec, abi, &private, inherited.writable())?;
         landlock::confirm(spec, proc.as_ref())?;
-        if abi < 3 && !layers.has_mounts() {
-            seccomp::forbid_truncation()?;
+        if !layers.has_mounts() {
+            seccomp::forbid_subvolumes()?;
+            if abi < 3 {
+                seccomp::forbid_truncation()?;
+            }
         }
     }
     Ok(stand_ins)

@@ -209,7 +209,7 @@ impl<'a> Builder<'a> {
             (Access::Protect, Target::InOverlay(None)) => self.store.directory()?,
             (Access::Write | Access::Protect, _) => original.clone_of(path, expected)?,
             (Access::Overlay, _) if !is_rebuilt => {
-                overlay::mount(&mut self.store, &original.open(path, expected)?, path)?
+                overlay::mount(self.spec, &mut self.store, &original.open(path, expected)?, path)?
             }
             (Access::Overlay | Access::Scratch, _) => stand_ins::scratch(path)?,
             (Access::Hide, _) if target.kind() == Kind::Directory => self.store.directory()?,

@@ -20,7 +20,7 @@ use rustix::mount;
 use super::place::{self, put};
 use super::stand_ins::{self, HANDLE, StandIns};
 use super::sys::{Change, change_mount};
-use crate::boundary::Spec;
+use crate::boundary::{Spec, Target};
 use crate::error::{Error, ErrorKind, Result, Step};
 use crate::paths::{same, within};
 use crate::text::quote;
@@ -35,10 +35,20 @@ pub(super) fn has_mount_beneath(spec: &Spec, path: &Path) -> bool {
 }
 
 /// A detached overlay of the directory `lower`.
-pub(super) fn mount(store: &mut StandIns, lower: &OwnedFd, path: &Path) -> Result<OwnedFd> {
+pub(super) fn mount(
+    spec: &Spec,
+    store: &mut StandIns,
+    lower: &OwnedFd,
+    path: &Path,
+) -> Result<OwnedFd> {
     let action = format_args!("overlay {}", quote(path));
     let (upper, work) = (store.upper_layer(path)?, store.layer()?);
     require_attributes(&work, path)?;
+    for rule in spec.rules_within(path) {
+        if let (Target::InOverlay(_), Ok(rest)) = (&rule.target, rule.path.strip_prefix(path)) {
+            copy_up_parents(lower, &upper, rest).step(action)?;
+        }
+    }
     copy_metadata(&upper, &fs::fstat(lower).step(action)?).step(action)?;
     let made = stand_ins::new_mount(c"overlay", |context| {
         // A descriptor's name holds no comma or colon, and leads where it did when we checked it.
@@ -50,7 +60,8 @@ pub(super) fn mount(store: &mut StandIns, lower: &OwnedFd, path: &Path) -> Resul
             )?;
         }
         mount::fsconfig_set_flag(context, c"userxattr")?;
-        mount::fsconfig_set_string(context, c"xino", c"on")
+        // With `xino`, inode numbers exceed 2^63, and Node takes neighbouring files for one.
+        mount::fsconfig_set_string(context, c"xino", c"off")
     });
     made.map_err(|errno| {
         let why = match errno {
@@ -66,6 +77,24 @@ pub(super) fn mount(store: &mut StandIns, lower: &OwnedFd, path: &Path) -> Resul
         };
         unsupported(path, errno, why)
     })
+}
+
+/// Makes the host's directories on the way to `rest` in the upper layer, so that a mount point can
+/// be made there. The kernel cannot copy one up if it has an ACL entry or a group that is not mapped.
+fn copy_up_parents(lower: &OwnedFd, upper: &OwnedFd, rest: &Path) -> io::Result<()> {
+    let (mut lower, mut upper) = (lower.try_clone()?, upper.try_clone()?);
+    for name in rest.parent().into_iter().flatten() {
+        let Ok(source) = fs::openat(&lower, name, HANDLE | OFlags::DIRECTORY, Mode::empty()) else {
+            break;
+        };
+        match fs::mkdirat(&upper, name, Mode::RWXU) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            failed => failed?,
+        }
+        (lower, upper) = (source, fs::openat(&upper, name, LISTING, Mode::empty())?);
+        copy_metadata(&upper, &fs::fstat(&lower)?)?;
+    }
+    Ok(())
 }
 
 /// An overlay marks a recreated directory with an attribute. Where it cannot, it mounts all the
@@ -165,7 +194,7 @@ impl Skeleton<'_> {
         let point = fs::openat(copy, name, HANDLE, Mode::empty()).step(action)?;
         match has_mount_beneath(self.spec, path) {
             true => self.fill(&point, source, path)?,
-            false => put(&mount(self.store, &source, path)?, point, path)?,
+            false => put(&mount(self.spec, self.store, &source, path)?, point, path)?,
         }
         Ok(true)
     }

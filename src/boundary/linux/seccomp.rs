@@ -1,15 +1,17 @@
-//! System call filters: the built-in one, the caller's, and the one that old Landlock needs.
+//! System call filters: the built-in one, the caller's, and those that close gaps in Landlock.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use libc::c_long;
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long,
+};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
     SeccompFilter, SeccompRule, sock_filter,
 };
 
-use crate::boundary::Spec;
+use crate::boundary::{Spec, mount_table};
 use crate::error::{Result, Step, error};
 
 /// Since Linux 6.15, with the same number everywhere.
@@ -96,14 +98,64 @@ pub(super) fn forbid_truncation() -> Result<()> {
     deny([libc::SYS_openat2, libc::SYS_io_uring_setup].map(|call| (call, Vec::new())), libc::ENOSYS)
 }
 
+/// Landlock does not see the ioctls that create, snapshot and delete a btrfs subvolume. This filter
+/// is written out because it must let 32-bit programs run, and check their calls too.
+pub(super) fn forbid_subvolumes() -> Result<()> {
+    // The low half of each request: btrfs's type 0x94, and the number of the operation.
+    const REQUESTS: [u32; 6] = [0x9401, 0x940e, 0x940f, 0x9417, 0x9418, 0x943f];
+    const IOCTL_32_BIT: u32 = if cfg!(target_arch = "riscv64") { 29 } else { 54 };
+    const IOCTL_X32: u32 = 0x4000_0000 | 514;
+    const IS_64_BIT: u32 = 0x8000_0000;
+    // Offsets in `struct seccomp_data`.
+    let (call, architecture, request) = (0, 4, 24);
+    let read = |offset: u32| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
+    // A jump says how many instructions to skip if its test holds, and how many if not.
+    let if_equal =
+        |value: u32, yes: u8, no: u8| instruction(BPF_JMP | BPF_JEQ | BPF_K, value, yes, no);
+    let allow = instruction(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0, 0);
+    let mut program = vec![
+        read(architecture),
+        instruction(BPF_JMP | BPF_JSET | BPF_K, IS_64_BIT, 2, 0),
+        read(call),
+        if_equal(IOCTL_32_BIT, 4, 3),
+        read(call),
+        if_equal(libc::SYS_ioctl as u32, 2, 0),
+        if_equal(IOCTL_X32, 1, 0),
+        allow.clone(),
+        read(request),
+        instruction(BPF_ALU | BPF_AND | BPF_K, 0xffff, 0, 0),
+    ];
+    for value in REQUESTS {
+        program.extend([if_equal(value, 0, 1), fail_with(libc::EACCES)]);
+    }
+    program.push(allow);
+
+    // A host that allows no filter can still be used, as long as it has no btrfs.
+    let Err(failure) = load(&program) else { return Ok(()) };
+    let table = mount_table::read().step("look for btrfs among the mounts")?;
+    if mount_table::parse(&table).any(|mount| mount.file_system == b"btrfs") {
+        return Err(
+            failure.and("mode landlock needs one where btrfs is mounted, so use --mode full")
+        );
+    }
+    Ok(())
+}
+
+fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { code: code as u16, jt, jf, k }
+}
+
+fn fail_with(errno: i32) -> sock_filter {
+    instruction(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32, 0, 0)
+}
+
 /// A 32-bit call kills the process, since its numbers mean other calls. x32 shares x86-64's
 /// architecture tag and sets a high bit in the number, so those are refused before the list.
 fn deny(calls: impl IntoIterator<Item = Match>, errno: i32) -> Result<()> {
-    let instruction = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
     let mut program = vec![
-        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        instruction(libc::BPF_JMP | libc::BPF_JSET | libc::BPF_K, 0x4000_0000, 1),
-        instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0),
+        instruction(BPF_JMP | BPF_JSET | BPF_K, 0x4000_0000, 0, 1),
+        fail_with(libc::EPERM),
     ];
     program.extend(compile(calls, SeccompAction::Errno(errno as u32))?);
     load(&program)

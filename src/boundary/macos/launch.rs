@@ -66,7 +66,8 @@ pub(crate) fn execute(
     let carried: Vec<_> =
         std::env::vars_os().filter(|(name, _)| loader::is_loader_variable(name)).collect();
     // With System Integrity Protection off, they would load code before the profile applies.
-    carried.iter().for_each(|(name, _)| sys::set_variable(name, None));
+    let removals = carried.iter().map(|(name, _)| (name.clone(), None)).collect();
+    sys::set_variables(removals).step("remove the loader's variables")?;
     words.extend(loader::pack(&carried, command));
     Exec::new(&words)?.run().map_err(|error| error.with_kind(ErrorKind::Unavailable))
 }
@@ -89,8 +90,11 @@ fn file_written_by(number: RawFd) -> Option<PathBuf> {
 pub(crate) fn inside(arguments: &[OsString], status: &mut Status) -> Result<Infallible> {
     let misuse = || error!(Usage, "{SENTINEL} is for inbounds's own use");
     let [number, event, rest @ ..] = arguments else { return Err(misuse()) };
-    let command = loader::unpack(rest, |name, value| sys::set_variable(name, Some(value)));
+    let mut carried: Vec<(OsString, Option<OsString>)> = Vec::new();
+    let command =
+        loader::unpack(rest, |name, value| carried.push((name.into(), Some(value.into()))));
     let command = command.ok_or_else(misuse)?;
+    sys::set_variables(carried).step("restore the loader's variables")?;
     let number =
         number.to_str().and_then(|number| number.parse().ok()).filter(|&number| number >= 0);
     status.0 = number.map(sys::adopt).transpose().step("take over the status descriptor")?;

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::profile::Profile;
-use crate::boundary::canary::{Effect, Site};
+use crate::boundary::canary::{CanarySite, Effect};
 use crate::boundary::{Access, Kind, Rule, Spec, Target};
 use crate::error::{Result, Step, error};
 use crate::paths::order;
@@ -19,13 +19,13 @@ pub(super) fn prove(
 ) -> Result<()> {
     // No rule may speak for the site, so that it is the profile's default that refuses there.
     let is_outside = |place: &Path| spec.rule_for(place).is_none();
-    Site::control(is_outside)?;
-    let mut site = Site::new(is_outside)?;
+    CanarySite::control(is_outside)?;
+    let mut site = CanarySite::new(is_outside)?;
     let protected = site.granted.join("protected");
     let mut expected = vec![
-        (Site::OUTSIDE, Effect::Refused, "outside the root"),
+        (CanarySite::OUTSIDE, Effect::Refused, "outside the root"),
         (site.add(protected.clone())?, Effect::Refused, "in a protected directory"),
-        (Site::INSIDE, Effect::Allowed, "in a granted directory"),
+        (CanarySite::INSIDE, Effect::Allowed, "in a granted directory"),
     ];
     // A root that we cannot write even now has no write to show.
     if let Some(area) = spec.writable_in_root().and_then(|root| site.private(root).ok()) {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::profile::Profile;
 use super::proof::prove;
 use super::{data_volume, loader, vet};
-use crate::boundary::canary::{Site, visit};
+use crate::boundary::canary::{CanarySite, visit};
 use crate::boundary::{Enforcer, Layers, Platform, Spec};
 use crate::plan::Plan;
 use crate::{ErrorKind, Isolation, Mode, Policy};
@@ -19,8 +19,8 @@ const DIRECTORIES: [&str; 7] =
     [".git/hooks", "a/b/c/d", "a/e", "f/g", "../out/h/i", "../out/j", "../other"];
 
 /// A checkout, and the site that removes it afterwards.
-fn checkout() -> (Site, PathBuf) {
-    let site = Site::new(|_| true).unwrap();
+fn checkout() -> (CanarySite, PathBuf) {
+    let site = CanarySite::new(|_| true).unwrap();
     let root = site.granted.join("root");
     DIRECTORIES.iter().for_each(|path| fs::create_dir_all(root.join(path)).unwrap());
     (site, root)
@@ -184,7 +184,7 @@ fn the_file_behind_standard_output_takes_data_and_nothing_else() {
 
 #[test]
 fn a_rule_with_the_data_volumes_name_for_a_firmlinked_directory_is_refused() {
-    let site = Site::new(|_| true).unwrap();
+    let site = CanarySite::new(|_| true).unwrap();
     let (top, volume) = (&site.granted, site.granted.join("System/Volumes/Data"));
     fs::create_dir(top.join("Users")).unwrap();
     std::os::unix::fs::symlink(volume.join("home"), top.join("home")).unwrap();

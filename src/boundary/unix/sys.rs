@@ -1,10 +1,12 @@
 //! The unsafe calls that every Unix shares.
 #![allow(unsafe_code)]
 
-use std::ffi::OsStr;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -22,14 +24,45 @@ pub(crate) fn adopt(number: RawFd) -> io::Result<File> {
     Ok(unsafe { File::from_raw_fd(number) })
 }
 
-/// Sets or removes a variable. Only a process on its way to `execve` calls this.
-pub(crate) fn set_variable(name: &OsStr, value: Option<&OsStr>) {
-    match value {
-        // SAFETY: such a process has one thread, so nothing else reads the environment.
-        Some(value) => unsafe { std::env::set_var(name, value) },
-        // SAFETY: as above.
-        None => unsafe { std::env::remove_var(name) },
+/// Sets each variable, or with `None` removes it. Of two changes to one name, the later counts.
+/// Only a process on its way to `execve` calls this, and such a process has one thread.
+///
+/// It builds one new table, because each call of setenv(3) would search the whole of the old one.
+pub(crate) fn set_variables(changes: Vec<(OsString, Option<OsString>)>) -> io::Result<()> {
+    #[cfg(not(target_os = "macos"))]
+    let environ = {
+        unsafe extern "C" {
+            static mut environ: *mut *mut libc::c_char;
+        }
+        &raw mut environ
+    };
+    #[cfg(target_os = "macos")]
+    // SAFETY: it only gives the address of a variable of the C library's.
+    let environ = unsafe { libc::_NSGetEnviron() };
+
+    let changes: BTreeMap<OsString, Option<OsString>> = changes.into_iter().collect();
+    let mut table: Vec<*mut libc::c_char> = Vec::new();
+    // SAFETY: the table is null, or an array of C strings that ends with null. No thread changes it.
+    unsafe {
+        let mut next = *environ;
+        while !next.is_null() && !(*next).is_null() {
+            let name = CStr::from_ptr(*next).to_bytes().split(|&byte| byte == b'=').next();
+            if !changes.contains_key(OsStr::from_bytes(name.unwrap_or_default())) {
+                table.push(*next);
+            }
+            next = next.add(1);
+        }
     }
+    for (name, value) in changes {
+        if let Some(value) = value {
+            table
+                .push(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?.into_raw());
+        }
+    }
+    table.push(std::ptr::null_mut());
+    // SAFETY: the new table has that form too, and neither it nor its strings are ever freed.
+    unsafe { *environ = table.leak().as_mut_ptr() };
+    Ok(())
 }
 
 /// Makes a write to a closed pipe an error instead of our death. The command still gets the

@@ -11,8 +11,11 @@ use crate::policy::variables::ROOT_VARIABLE;
 
 const TMPDIR: &str = "TMPDIR";
 
+/// What `git -c` passes on to the programs that it starts.
+const GIT_SETTINGS: &str = "GIT_CONFIG_PARAMETERS";
+
 /// A variable as the policy leaves it.
-fn after_policy(plan: &Plan, name: &str) -> Option<OsString> {
+pub(crate) fn after_policy(plan: &Plan, name: &str) -> Option<OsString> {
     match plan.extras.variables.iter().find(|setting| setting.name.0 == name) {
         Some(setting) => value_of(setting, &or_tmp(env::var_os(TMPDIR))),
         None if has_removed_prefix(plan, name.as_ref()) => None,
@@ -62,8 +65,6 @@ pub(crate) fn variables(
     all.extend(temp.variables.iter().map(|(name, value)| (name.into(), Some(value.clone()))));
 
     let has_namespace = spec.enforcer.platform == Platform::Linux && spec.layers().has_mounts();
-    let is_overlaid_work =
-        |rule: &Rule| rule.access == Access::Overlay && !rule.path.ends_with("hooks");
     for (switch, is_needed) in [
         // fakeroot expects EPERM from a real chown, and gets EINVAL for an id that is not mapped.
         ("FAKEROOTDONTTRYCHOWN", has_namespace && !is_root()),
@@ -77,21 +78,34 @@ pub(crate) fn variables(
             all.push((switch.into(), Some("1".into())));
         }
     }
+    // A monitor that git starts here would watch our stand-in, outlive the command, and tell
+    // unconfined git that nothing has changed in the real directory.
+    if has_namespace && covers_part_of_work_tree(spec) {
+        let mut settings = after_policy(plan, GIT_SETTINGS).unwrap_or_default();
+        settings.push(if settings.is_empty() { "'core.fsmonitor='" } else { " 'core.fsmonitor='" });
+        all.push((GIT_SETTINGS.into(), Some(settings)));
+    }
     all.push((ROOT_VARIABLE.into(), Some(spec.root.clone().into())));
     all
 }
 
-/// Scratch space is open to all, as `/tmp` is, and programs distrust an `XDG_RUNTIME_DIR` like that.
-/// Call this inside the boundary. If it fails, those programs say so.
-pub(crate) fn keep_runtime_directory_private(spec: &Spec) {
-    let Some(directory) = env::var_os("XDG_RUNTIME_DIR").filter(|path| path != "/tmp") else {
-        return;
-    };
-    let is_scratch = |rule: &Rule| rule.access == Access::Scratch && rule.path == directory;
-    if spec.rule_for(directory.as_ref()).is_some_and(is_scratch) {
-        #[cfg(unix)]
-        let _ = rustix::fs::chmod(&directory, rustix::fs::Mode::RWXU);
+/// Whether a rule is an overlay, and not the one on a git directory's hooks.
+fn is_overlaid_work(rule: &Rule) -> bool {
+    rule.access == Access::Overlay && !is_hooks(rule)
+}
+
+fn is_hooks(rule: &Rule) -> bool {
+    rule.path.ends_with("hooks") && rule.path.with_file_name("HEAD").is_file()
+}
+
+/// Whether a part of the root's work tree looks different inside the boundary.
+fn covers_part_of_work_tree(spec: &Spec) -> bool {
+    let is_cover = |rule: &Rule| rule.access.covers() && rule.origin != "default";
+    if !spec.rules.iter().any(is_cover) {
+        return false;
     }
+    let top = spec.root.ancestors().find(|tree| tree.join(".git").exists()).unwrap_or(&spec.root);
+    spec.rules_within(top).iter().any(|rule| is_cover(rule) && !is_hooks(rule))
 }
 
 fn is_root() -> bool {

@@ -1,7 +1,9 @@
 //! What keeps ordinary programs working inside the boundary. Nothing here widens it.
 
 mod environment;
+mod modes;
 mod temp;
 
-pub(crate) use self::environment::{keep_runtime_directory_private, temp_for, variables};
+pub(crate) use self::environment::{after_policy, temp_for, variables};
+pub(crate) use self::modes::PrivateDirectories;
 pub(crate) use self::temp::Temp;

@@ -3,6 +3,7 @@
 
 mod hard_links;
 mod hidden;
+pub(crate) mod out_of_sight;
 #[cfg(target_os = "linux")]
 mod sharing;
 
@@ -19,6 +20,7 @@ pub(crate) fn warnings(plan: &Plan, named: &[PathBuf], thorough: bool) -> Vec<St
         return Vec::new();
     }
     let mut warnings = hidden::warnings(plan);
+    warnings.extend(out_of_sight::of_links(plan));
     #[cfg(target_os = "linux")]
     warnings.extend(sharing::warnings(plan));
     if thorough {

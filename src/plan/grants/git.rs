@@ -64,7 +64,7 @@ impl Grants {
             "the {origin} {why}; if it is this checkout's, add --write {}",
             quote(directory)
         );
-        self.advice.push(Advice { unless_granted: directory.to_owned(), warning });
+        self.advice.push(Advice::UnlessGranted { path: directory.to_owned(), warning });
     }
 
     /// Whether a run was unable to remove `dot_git`. Only the protection of its hooks keeps it in

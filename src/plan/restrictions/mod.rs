@@ -1,17 +1,21 @@
 //! Everything that can only take away: the user's other rules, git's hooks, the parts of
 //! `throwaway`, the snapshot store and the policy files themselves.
 
+mod caches;
 mod collector;
 mod defaults;
 mod git;
 mod mounts;
+mod other_systems;
 mod patterns;
 mod policy_files;
 mod requests;
+mod shown;
 #[cfg(unix)]
 pub(crate) mod ssh;
 mod store;
 mod throwaway;
+mod work_trees;
 
 use std::path::PathBuf;
 
@@ -58,11 +62,12 @@ impl Inputs<'_> {
 
         let mut out = Collector::new(site, grants, &mut remarks);
         requests::add(&mut out, requests)?;
-        git::add(&mut out, selection, repository);
+        let trees = git::add(&mut out, selection, repository);
         policy_files::guard(&mut out, self)?;
         defaults::add(&mut out, enforcer, isolate);
         if let Some(origin) = throwaway {
             throwaway::add(&mut out, origin, repository);
+            other_systems::add(&mut out, origin);
         }
         let store = match selection.snapshot()? {
             Some((path, origin)) => Some(store::add(&mut out, &path, origin, enforcer)?),
@@ -73,6 +78,11 @@ impl Inputs<'_> {
         // The second round depends on what the first has overlaid or put out of sight.
         let mut out = Collector::new(site, grants, &mut remarks);
         let host_mounts = mounts::add(&mut out, &candidates, enforcer, cover_proc)?;
+        work_trees::add(&mut out, &candidates, &trees, throwaway);
+        shown::add_links(&mut out, &candidates);
+        if let Some(origin) = throwaway {
+            shown::add_named_by_environment(&mut out, &candidates, origin);
+        }
         candidates.extend(out.finish());
         Ok(Restrictions { candidates, host_mounts, store, remarks })
     }

@@ -70,10 +70,17 @@ pub(super) fn add(
 
 /// Whether a resolved path lies in an overlay or scratch space of an outer inbounds.
 pub(super) fn is_private_to_outer_launch(path: &Path) -> io::Result<bool> {
+    Ok(file_system_of(path)?.1 == OUR_SOURCE.as_bytes())
+}
+
+/// The type and the source of the mount that holds a resolved path. Both are empty if none is listed.
+pub(super) fn file_system_of(path: &Path) -> io::Result<(Vec<u8>, Vec<u8>)> {
     let table = mount_table::read()?;
-    let holders = mount_table::parse(&table).map(|mount| (mount.path(), mount.source));
+    let holders = mount_table::parse(&table).map(|mount| (mount.path(), mount));
     let holders = holders.filter(|(point, _)| within(path, point));
     // Of two mounts on one path the later covers the earlier, and `max_by_key` gives the later.
     let deepest = holders.max_by_key(|(point, _)| point.as_os_str().len());
-    Ok(deepest.is_some_and(|(_, source)| source == OUR_SOURCE.as_bytes()))
+    Ok(deepest
+        .map(|(_, mount)| (mount.file_system.into(), mount.source.into()))
+        .unwrap_or_default())
 }

@@ -7,6 +7,7 @@
 use std::fs;
 use std::path::Path;
 
+use super::caches;
 use super::collector::{Collector, Restriction};
 use crate::boundary::{Access, Kind};
 use crate::host::git::discovery::Repository;
@@ -18,15 +19,15 @@ use crate::policy::{Need, Origin};
 pub(super) fn add(out: &mut Collector<'_>, origin: &Origin, repository: &Repository) {
     let protection = |need: Need, scope: Scope| Restriction::protect(origin, need, scope);
     let required = protection(Need::Required, Scope(&[Access::Overlay]));
-    let home =
-        out.site.home.clone().and_then(|home| out.find(&home, &required)).map(|home| home.path);
+    let home = out.site.home.clone().and_then(|home| out.find(&home, &required));
     // Protecting what holds the home directory would take the overlay itself away.
-    let holds_home = |path: &Path| home.as_ref().is_some_and(|home| within(home, path));
+    let holds_home = |path: &Path| home.as_ref().is_some_and(|home| within(&home.path, path));
     let has_work_tree = repository.dot_git.directory().is_some() && !holds_home(&repository.top);
     for path in repository.directories().chain(has_work_tree.then_some(repository.top.as_path())) {
         out.add_if_present(path, &protection(Need::Required, Scope::DISCARDED));
     }
     let Some(home) = &home else { return };
+    let (caches, home) = (caches::add(out, origin, home), &home.path);
     // Before modules, Go had people keep their checkouts here.
     out.add_if_present(&home.join("go/src"), &required);
 
@@ -34,7 +35,7 @@ pub(super) fn add(out: &mut Collector<'_>, origin: &Origin, repository: &Reposit
     let entries: Vec<fs::DirEntry> =
         out.or_fail(entries, home, &required).flatten().unwrap_or_default();
     for (name, path) in entries.iter().map(|entry| (entry.file_name(), entry.path())) {
-        if name.as_encoded_bytes().starts_with(b".") || name == "go" {
+        if name.as_encoded_bytes().starts_with(b".") || name == "go" || caches.contains(&path) {
             continue;
         }
         // What cannot be looked up is typically a dead mount, which takes no writes either.
@@ -49,6 +50,7 @@ pub(super) fn add(out: &mut Collector<'_>, origin: &Origin, repository: &Reposit
             && name != "bin"
             && let Some(target) = out.find(&path, &wanted)
             && !holds_home(&target.path)
+            && !caches.contains(&target.path)
             && !target.links.iter().any(|link| link.path != path && out.grants.include(&link.path))
         {
             out.add_if_present(&path, &required);

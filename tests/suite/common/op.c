@@ -87,7 +87,13 @@ static long perform_on_linux(char **v) {
   if (IS("abi")) exit(printf("%ld\n", syscall(444, NULL, 0, 1)) < 0);
   if (IS("deny")) return deny(v[1]) ? -1 : execvp(v[2], v + 2);
   if (IS("own-hostname")) return unshare(CLONE_NEWUTS) ? -1 : execvp(v[1], v + 1);
+  if (IS("ioctl")) return syscall(SYS_ioctl, open(v[1], O_RDONLY), strtoul(v[2], NULL, 0), NULL);
 #ifdef __x86_64__
+  if (IS("ioctl32")) {
+    long result = 54, fd = open(v[1], O_RDONLY), request = strtoul(v[2], NULL, 0);
+    __asm__ volatile("int $0x80" : "+a"(result) : "b"(fd), "c"(request), "d"(0) : "r8", "r9", "r10", "r11", "memory");
+    return errno = -(int)result, (int)result;
+  }
   if (IS("i386-getpid")) {
     long result = 20;
     __asm__ volatile("int $0x80" : "+a"(result) : : "r8", "r9", "r10", "r11", "memory");

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::RegisteredTree;
 use super::configuration::{Configured, HooksPath};
 use crate::boundary::{Creation, Kind, Obstacle};
 use crate::host::git::config::LARGEST;
-use crate::host::permissions::can_write;
+use crate::host::permissions::{can_write, could_be_opened};
 use crate::host::walk::Reach;
 use crate::host::{Found, file};
 use crate::paths::within;
@@ -24,13 +25,14 @@ pub(super) struct HooksGuard {
     pub(super) rule: Restriction,
     pub(super) protects_configuration: bool,
     /// Who asked for hooks to be overlaid instead.
-    overlay: Option<Origin>,
+    pub(super) overlay: Option<Origin>,
     /// The hooks that the user's and the system's configuration name. Only `git-strict` reads those.
     shared_hooks: Vec<HooksPath>,
     /// The git directories that have been protected.
     pub(super) done: BTreeSet<PathBuf>,
     /// The work trees whose submodules are still to be found, each with the names that are known.
     pub(super) trees: Vec<(PathBuf, Vec<PathBuf>)>,
+    pub(super) registered: Vec<RegisteredTree>,
     steps: usize,
 }
 
@@ -73,6 +75,7 @@ impl HooksGuard {
             shared_hooks: Vec::new(),
             done: BTreeSet::new(),
             trees: Vec::new(),
+            registered: Vec::new(),
             steps: 0,
         };
         if guard.protects_configuration {
@@ -196,6 +199,16 @@ impl HooksGuard {
     fn protect_hooks(&self, out: &mut Collector<'_>, hooks: Found, if_missing: IfHooksMissing) {
         let Found { path, object, links, missing, .. } = hooks;
         let mut rule = self.rule.clone();
+        let overlay = self.overlay.as_ref().filter(|_| if_missing == IfHooksMissing::CreateGitsOwn);
+        // `throwaway` promises its rules, so it does not start without a directory that the command
+        // could make later, after freeing space or changing a mode.
+        if overlay.is_some()
+            && object.is_none()
+            && links.is_empty()
+            && path.parent().is_some_and(could_be_opened)
+        {
+            rule.need = Need::Required;
+        }
         let unsuitable =
             |cause: &str| Lookup::Unsuitable(Obstacle::new(cause, "create the directory"));
         let lookup = match object {
@@ -215,8 +228,7 @@ impl HooksGuard {
                 Lookup::Found(object) => object.kind == Kind::Directory,
                 other => matches!(other, Lookup::ToCreate(_)),
             };
-        if let Some(origin) = &self.overlay
-            && if_missing == IfHooksMissing::CreateGitsOwn
+        if let Some(origin) = overlay
             && is_plain_directory
         {
             (rule.limit, rule.origin) = (Limit::Overlay, origin.clone());

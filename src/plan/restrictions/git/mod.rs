@@ -6,6 +6,8 @@ mod configuration;
 mod hooks;
 mod search;
 
+use std::path::PathBuf;
+
 use self::hooks::HooksGuard;
 use super::collector::{Collector, Restriction};
 use crate::boundary::{Kind, Obstacle};
@@ -13,7 +15,20 @@ use crate::host::git::discovery::{Repository, Trail, holder_of_linked, is_git_di
 use crate::plan::candidate::Lookup;
 use crate::policy::{Origin, Selection};
 
-pub(super) fn add(out: &mut Collector<'_>, selection: &Selection<'_>, repository: &Repository) {
+/// A work tree that a git directory has a record of.
+pub(super) struct RegisteredTree {
+    /// As the record spells it. Nothing has been looked up there.
+    pub(super) path: PathBuf,
+    /// The git directory that its `.git` must be or name.
+    pub(super) git_directory: PathBuf,
+}
+
+/// Also gives the work trees of the repositories that it has searched.
+pub(super) fn add(
+    out: &mut Collector<'_>,
+    selection: &Selection<'_>,
+    repository: &Repository,
+) -> Vec<RegisteredTree> {
     let mut guard = HooksGuard::new(out, selection);
     protect_trail(out, &repository.trail, &guard.rule);
     if let Some(directory) = repository.dot_git.directory() {
@@ -41,6 +56,7 @@ pub(super) fn add(out: &mut Collector<'_>, selection: &Selection<'_>, repository
         }
     }
     guard.protect_submodules(out);
+    guard.registered
 }
 
 /// Protects the files and symlinks that lead git to a git directory.

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use super::configuration::HooksPath;
 use super::hooks::{GitPlace, HooksGuard};
-use super::protect_trail;
+use super::{RegisteredTree, protect_trail};
 use crate::boundary::Kind;
 use crate::host::git::config::for_each_setting;
 use crate::host::git::discovery::Finder;
@@ -34,14 +34,23 @@ impl HooksGuard {
             self.protect_own_hooks(out, common, tree.is_some());
             // The main work tree holds the git directory, unless the repository is bare.
             let main_tree = common.parent().filter(|_| common.ends_with(".git"));
+            if let Some(path) = main_tree {
+                self.registered.push(RegisteredTree {
+                    path: path.to_owned(),
+                    git_directory: common.to_owned(),
+                });
+            }
             let trees = tree.into_iter().chain(main_tree).map(Path::to_owned).collect();
             let place = GitPlace { path: common, common, trees, is_linked: false };
             let mut configured = self.follow_configuration(out, place, &[]);
             submodules = configured.submodules;
             // From a linked worktree, only a path with `..` can lead into the git directory.
             configured.hooks.retain(|hooks| hooks.path.iter().any(|part| part == ".."));
-            // Even where they cannot be written, their configuration may include a file that can.
-            if self.protects_configuration || out.grants.iter().any(|by| overlap(&by.path, common))
+            // Even where they cannot be written, their configuration may include a file that can,
+            // and `throwaway` needs to know their work trees.
+            if self.protects_configuration
+                || self.overlay.is_some()
+                || out.grants.iter().any(|by| overlap(&by.path, common))
             {
                 self.protect_inner_directories(out, common, &configured.hooks);
             }
@@ -166,6 +175,8 @@ impl HooksGuard {
                 out.add_if_present(&back, &rule);
             }
         }
+        self.registered
+            .push(RegisteredTree { path: tree.to_owned(), git_directory: own.to_owned() });
         Some(tree.to_owned())
     }
 }

@@ -1,0 +1,62 @@
+//! What stays in sight inside scratch space and hidden directories, although no rule names it.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use super::collector::{Collector, Restriction};
+use crate::boundary::{Access, Kind};
+use crate::host::{Found, look};
+use crate::paths::{same, within};
+use crate::plan::candidate::{Candidate, Lookup, Scope};
+use crate::policy::{Need, Origin};
+
+/// Shows the symlinks on the way to each path that a rule shows. Without them the command could not
+/// reach `~/.gitconfig` under that name, if it is a symlink in a home that is scratch space.
+pub(super) fn add_links(out: &mut Collector<'_>, others: &[Candidate]) {
+    let rule = Restriction::protect(&Origin::Default, Need::Incidental, Scope::CONCEALED);
+    let shows = |c: &&Candidate| {
+        c.claim.access != Access::Hide && c.claim.scope == Scope::EVERYWHERE && c.will_exist()
+    };
+    let is_concealed =
+        |link: &Path| others.iter().any(|c| c.claim.access.conceals() && within(link, &c.path));
+    let grants = out.grants;
+    for link in others.iter().chain(grants.iter()).filter(shows).flat_map(|c| &c.links) {
+        if is_concealed(link)
+            && let Some((object, _)) = out.or_fail(look(link), link, &rule)
+        {
+            out.add(link.clone(), &rule, Lookup::Found(object), &[]);
+        }
+    }
+}
+
+/// Shows the directories of `PATH` and X11's cookie through the scratch space of `throwaway`.
+/// Nothing wider is shown, because a directory shows its sockets too.
+pub(super) fn add_named_by_environment(
+    out: &mut Collector<'_>,
+    others: &[Candidate],
+    throwaway: &Origin,
+) {
+    let is_its_scratch =
+        |c: &&Candidate| c.claim.access == Access::Scratch && c.claim.origin == *throwaway;
+    let scratch: Vec<&Candidate> = others.iter().filter(is_its_scratch).collect();
+    // Other entries are not looked up, as their file systems may be slow.
+    let is_spelt_in_scratch = |path: &Path| {
+        let mut starts = scratch.iter().flat_map(|c| c.links.iter().chain([&c.path]));
+        path.is_absolute() && starts.any(|start| path.starts_with(start))
+    };
+    let programs = env::var_os("PATH").unwrap_or_default();
+    let cookie = env::var_os("XAUTHORITY").map(|path| (PathBuf::from(path), Kind::File));
+    let named = env::split_paths(&programs).map(|path| (path, Kind::Directory)).chain(cookie);
+
+    let rule = Restriction::protect(throwaway, Need::Incidental, Scope(&[Access::Scratch]));
+    for (spelled, kind) in named.filter(|(path, _)| is_spelt_in_scratch(path)) {
+        if let Ok(Found { path, object: Some(object), links, .. }) =
+            out.site.resolver.find(&spelled)
+            && object.kind == kind
+            && !scratch.iter().any(|c| same(&c.path, &path))
+            && !links.iter().any(|link| out.grants.include(&link.path))
+        {
+            out.add(path, &rule, Lookup::Found(object), &links);
+        }
+    }
+}

@@ -1,1 +1,0 @@
-//! Real homes and repositories.

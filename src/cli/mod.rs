@@ -20,6 +20,7 @@ use crate::boundary::{self, Mode};
 use crate::error::{Result, Step, error};
 use crate::extras::check;
 use crate::launch::helper;
+use crate::launch::run::Console;
 use crate::launch::{self, Audience, Prepared, Purpose};
 use crate::plan::Plan;
 use crate::policy::{Policy, PolicyFile};
@@ -77,7 +78,7 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
             if explain && plan.is_contained() {
                 return explained(&policy, || prepare(plan), command, status);
             }
-            return launch::run(prepare(plan)?, command, status, Some(say));
+            return launch::run(prepare(plan)?, command, status, Some(CONSOLE));
         }
         Action::DryRun => (inspect::plan(&resolve(flags)?.1, json), true),
         Action::Query(path) => inspect::query(&resolve(flags)?.1, &path, json),
@@ -108,7 +109,7 @@ fn explained(
     command: &[OsString],
     status: &mut Status,
 ) -> Result<u8> {
-    crate::extras::explain::run(policy, prepare()?, command, status, say)
+    crate::extras::explain::run(policy, prepare()?, command, status, CONSOLE)
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -120,6 +121,8 @@ fn explained(
 ) -> Result<u8> {
     Err(error!(Unenforceable, "--explain needs Linux; drop it, and ask about a path with --query"))
 }
+
+const CONSOLE: Console = Console { say, is_terminal: || io::stderr().is_terminal() };
 
 const PERSON: Audience = Audience {
     warn: say,

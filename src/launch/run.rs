@@ -11,23 +11,29 @@ use crate::extras::{resident, watch};
 use crate::plan::Extras;
 use crate::status::Status;
 
+/// Where a person reads the messages at the end of a run. A library's caller has none.
+#[derive(Clone, Copy)]
+pub(crate) struct Console {
+    pub(crate) say: fn(&str),
+    pub(crate) is_terminal: fn() -> bool,
+}
+
 /// Becomes the command. If the plan needs the resident processes, it stays in front of the command
-/// instead, and gives the status to exit with. `say` shows a message to a person, if there is one.
-/// The caller must have one thread.
+/// instead, and gives the status to exit with. The caller must have one thread.
 pub(crate) fn run(
     prepared: Prepared,
     command: &[OsString],
     status: &mut Status,
-    say: Option<fn(&str)>,
+    console: Option<Console>,
 ) -> Result<u8> {
     match resident_flag(&prepared.plan.extras) {
         None => start(prepared, command, status, boundary::confine, || Ok(()))
             .map(|never| match never {}),
         #[cfg(target_os = "linux")]
-        Some(_) => stay(prepared, command, status, None, say),
+        Some(_) => stay(prepared, command, status, None, console),
         #[cfg(not(target_os = "linux"))]
         Some(flag) => {
-            let _ = say;
+            let _ = console;
             Err(needs_linux(flag))
         }
     }
@@ -70,10 +76,12 @@ pub(crate) fn stay(
     command: &[OsString],
     status: &mut Status,
     explanation: Option<Explanation>,
-    say: Option<fn(&str)>,
+    console: Option<Console>,
 ) -> Result<u8> {
     let (observer, observe) = explanation.map(|it| (it.observer, it.observe)).unzip();
-    let (companion, handover) = watch::prepare(&prepared.plan, prepared.run.take(), say)?.unzip();
+    let on_terminal = console.filter(|console| (console.is_terminal)()).map(|console| console.say);
+    let (companion, handover) =
+        watch::prepare(&prepared.plan, prepared.run.take(), on_terminal)?.unzip();
     let extras = &prepared.plan.extras;
     let duties = resident::Duties {
         flag: match resident_flag(extras) {
@@ -92,7 +100,7 @@ pub(crate) fn stay(
     let observe = move || observe.map_or(Ok(()), |observe| observe());
     let (messages, ending) =
         resident::run(duties, status, |status| start(prepared, command, status, confine, observe))?;
-    if let Some(say) = say {
+    if let Some(Console { say, .. }) = console {
         messages.iter().for_each(|message| say(message));
     }
     Ok(ending.pass_to_caller())

@@ -19,7 +19,7 @@ use self::listener::Listener;
 use self::watcher::Watcher;
 use crate::error::{Result, Step};
 use crate::launch::Prepared;
-use crate::launch::run::{Explanation, stay};
+use crate::launch::run::{Console, Explanation, stay};
 use crate::policy::Policy;
 use crate::status::Status;
 
@@ -29,7 +29,7 @@ pub(crate) fn run(
     prepared: Prepared,
     command: &[OsString],
     status: &mut Status,
-    say: fn(&str),
+    console: Console,
 ) -> Result<u8> {
     let action = "start the watcher for --explain";
     let (ours, theirs) = UnixStream::pair().step(action)?;
@@ -37,5 +37,5 @@ pub(crate) fn run(
     let has_mounts = prepared.plan.spec().is_some_and(|spec| spec.layers().has_mounts());
     let observe = move || Listener::install(has_mounts)?.send(&theirs).step(action);
     let explanation = Explanation { observer: Box::new(watcher), observe: Box::new(observe) };
-    stay(prepared, command, status, Some(explanation), Some(say))
+    stay(prepared, command, status, Some(explanation), Some(console))
 }

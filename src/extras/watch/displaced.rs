@@ -47,12 +47,12 @@ pub(super) enum Fate {
 }
 
 /// Which file or directory each grant was on when the command started.
-pub(super) struct Grants(Vec<(PathBuf, Option<FileIdentity>)>);
+pub(super) struct GrantedFiles(Vec<(PathBuf, Option<FileIdentity>)>);
 
 /// Device, inode and time of birth. A freed inode's number is often the next to be used.
 type FileIdentity = ((u32, u32), u64, (i64, u32));
 
-impl Grants {
+impl GrantedFiles {
     pub(super) fn note(spec: &Spec) -> Self {
         let grants = spec.rules.iter().filter(|rule| rule.access.is_grant());
         Self(grants.map(|rule| (rule.path.clone(), identity(&rule.path))).collect())

@@ -20,7 +20,6 @@ mod lookup;
 mod report;
 mod view;
 
-use std::io::{self, IsTerminal};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -28,7 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use self::checkpoints::Checkpoints;
 use self::discarded::Discarded;
-use self::displaced::{Displaced, Grants};
+use self::displaced::{Displaced, GrantedFiles};
 use self::view::CommandView;
 pub(crate) use self::view::Handover;
 use crate::boundary::Spec;
@@ -38,20 +37,19 @@ use crate::extras::snapshot::Run;
 use crate::plan::Plan;
 
 /// Gives the watcher, and what the command's process must confine itself with. `None` means that
-/// the plan is not watched. `say` shows a message to a person, if there is one.
+/// the plan is not watched. `on_terminal` shows a message, if standard error is a terminal.
 pub(crate) fn prepare(
     plan: &Plan,
     run: Option<Run>,
-    say: Option<fn(&str)>,
+    on_terminal: Option<fn(&str)>,
 ) -> Result<Option<(Companion, Handover)>> {
     let (true, Some(spec)) = (plan.extras.watch, plan.spec()) else { return Ok(None) };
     let (from_command, to_watcher) = UnixStream::pair().step("start the process for --watch")?;
-    let on_terminal = if io::stderr().is_terminal() { say } else { None };
     // This comes before the command starts, and lasts until the watcher has done.
     let mark = run.as_ref().map(Run::mark_watched).transpose();
     let watch = Watch {
         checkpoints: Checkpoints::new(plan),
-        grants: Grants::note(spec),
+        grants: GrantedFiles::note(spec),
         spec: spec.clone(),
         home: plan.home.clone(),
         run,
@@ -78,7 +76,7 @@ struct Watch {
     /// `None` without a snapshot.
     run: Option<Run>,
     checkpoints: Option<Checkpoints>,
-    grants: Grants,
+    grants: GrantedFiles,
     from_command: UnixStream,
     wants_report: bool,
 }

@@ -41,7 +41,12 @@ impl Plan {
             environment: Vec::new(),
             reads_warnings: false,
         };
-        Command { request, directory: None, streams: [None, None, None], group: Group::Callers }
+        Command {
+            request,
+            directory: None,
+            streams: [None, None, None],
+            group: ProcessGroup::Callers,
+        }
     }
 
     /// The directory that holds the root's snapshots, if the plan takes them. Their names are
@@ -61,11 +66,11 @@ pub struct Command {
     request: HelperRequest,
     directory: Option<PathBuf>,
     streams: [Option<Stdio>; 3],
-    group: Group,
+    group: ProcessGroup,
 }
 
 /// The process group that a command starts in.
-enum Group {
+enum ProcessGroup {
     Callers,
     #[cfg(unix)]
     Own,
@@ -177,8 +182,8 @@ impl Command {
     /// caller's group, as from Ctrl-C, then does not reach it.
     #[cfg(unix)]
     pub fn new_process_group(mut self) -> Self {
-        if matches!(self.group, Group::Callers) {
-            self.group = Group::Own;
+        if matches!(self.group, ProcessGroup::Callers) {
+            self.group = ProcessGroup::Own;
         }
         self
     }
@@ -190,7 +195,7 @@ impl Command {
     /// standard streams are set separately.
     #[cfg(unix)]
     pub fn controlling_terminal(mut self, terminal: impl Into<OwnedFd>) -> Self {
-        self.group = Group::OnTerminal(terminal.into());
+        self.group = ProcessGroup::OnTerminal(terminal.into());
         self
     }
 
@@ -241,7 +246,7 @@ impl Command {
 #[cfg(unix)]
 fn start(
     request: &HelperRequest,
-    group: Group,
+    group: ProcessGroup,
     surround: impl FnOnce(&mut process::Command),
 ) -> Result<Started, Error> {
     use std::io::{Read, Write};
@@ -269,13 +274,13 @@ fn start(
     command.arg(super::helper::SENTINEL).arg(theirs.as_raw_fd().to_string());
     crate::boundary::unix::sys::pass_descriptor(&mut command, theirs);
     surround(&mut command);
-    let takes_terminal = matches!(group, Group::OnTerminal(_));
+    let takes_terminal = matches!(group, ProcessGroup::OnTerminal(_));
     match group {
-        Group::Callers => {}
-        Group::Own => {
+        ProcessGroup::Callers => {}
+        ProcessGroup::Own => {
             command.process_group(0);
         }
-        Group::OnTerminal(terminal) => {
+        ProcessGroup::OnTerminal(terminal) => {
             // This copy has a number above 2 too.
             sys::take_terminal(&mut command, terminal.try_clone().step(action)?);
         }
@@ -348,7 +353,7 @@ fn find_helper(plan: &Plan) -> Result<PathBuf, Error> {
 #[cfg(not(unix))]
 fn start(
     request: &HelperRequest,
-    _: Group,
+    _: ProcessGroup,
     surround: impl FnOnce(&mut process::Command),
 ) -> Result<Started, Error> {
     let (None, [program, arguments @ ..]) = (request.plan.spec(), &request.command[..]) else {

@@ -44,10 +44,10 @@ fn what_was_only_opened_or_removed_is_not_named() {
 #[test]
 fn a_directory_that_the_host_has_too_is_not_named() {
     with_overlays(&["full"], |f| {
-        f.ok("mkdir -p ~/src/deep/granted ~/papers");
-        let flags = format!("{THROWAWAY} --write ~/src/deep/granted");
-        let inside = "touch ~/src/deep/granted/new ~/src/deep ~/papers; echo ran";
-        assert_eq!(on_a_terminal(f, &flags, inside, ""), "ran");
+        f.ok("mkdir -p $O/way/down/granted");
+        let flags = "--watch --overlay $O --write $O/way/down/granted";
+        let inside = "touch $O/way/down/granted/new $O/way/down $O/dir && echo ran";
+        assert_eq!(on_a_terminal(f, flags, inside, ""), "ran");
     });
 }
 

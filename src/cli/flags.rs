@@ -6,7 +6,7 @@ use std::io::Read;
 use super::arguments::Flags;
 use crate::boundary::Mode;
 use crate::error::{Result, Step, error};
-use crate::policy::Policy;
+use crate::policy::{OwnPresets, Policy};
 
 pub(super) fn policy(flags: Flags) -> Result<Policy> {
     let root = match (flags.root, flags.here) {
@@ -50,7 +50,8 @@ pub(super) fn policy(flags: Flags) -> Result<Policy> {
         adopt(number, "--seccomp-fd")?.take(1 << 16).read_to_end(&mut program).step(action)?;
         policy = policy.seccomp_filter(program);
     }
-    flags.policy.iter().try_fold(policy, Policy::load)
+    policy.own_presets = OwnPresets::of_caller();
+    flags.policy.iter().try_fold(policy, Policy::load)?.load_own_presets()
 }
 
 #[cfg(unix)]

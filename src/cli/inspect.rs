@@ -9,13 +9,13 @@ use humantime::format_duration;
 use serde_json::{Value, json};
 
 use crate::boundary::{Isolation, Rule};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::extras::compat;
 use crate::launch::event;
 use crate::plan::{Plan, Skipped, Unenforced};
 use crate::policy::json::PolicyEntry;
 use crate::policy::presets::{Catalogue, Preset};
-use crate::policy::{Naming, PolicyFile};
+use crate::policy::{Naming, OwnPresets, PolicyFile};
 use crate::text::{printable, quote, table, with_path};
 
 fn rule(rule: &Rule) -> Value {
@@ -110,23 +110,33 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
 }
 
 pub(super) fn query(plan: &Plan, path: &Path, json: bool) -> (String, bool) {
-    let verdict = plan.verdict(path);
+    let verdict = plan.query(path);
     let writable = verdict.is_writable();
     let text = if json {
-        let object = json!({"writable": writable, "rule": verdict.rule().map(rule), "reason": verdict.to_string()});
+        let mut object = json!({"writable": writable, "rule": verdict.rule().map(rule), "reason": verdict.to_string()});
+        if !verdict.is_known() {
+            object["unknown"] = true.into();
+        }
         with_path(object, "path", verdict.path()).to_string()
     } else {
-        format!(
-            "{} is {}writable: {verdict}",
-            quote(verdict.path()),
-            if writable { "" } else { "not " }
-        )
+        let is = match writable {
+            true => "is",
+            false if verdict.is_known() => "is not",
+            false => "may not be",
+        };
+        format!("{} {is} writable: {verdict}", quote(verdict.path()))
     };
     (text + "\n", writable)
 }
 
 pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
-    let catalogue = Catalogue::new(files)?;
+    // One broken file does not keep the other presets from being listed.
+    let warn = |error: Error| super::say(&error.to_string());
+    let mut own = OwnPresets::of_caller();
+    for name in own.names().map_err(warn).unwrap_or_default() {
+        own.load(&[name], files).unwrap_or_else(warn);
+    }
+    let catalogue = Catalogue::new(files)?.with_own(&own);
     let presets =
         catalogue.names().map(|name| catalogue.get(name)).collect::<Result<Vec<Preset<'_>>>>()?;
     if json {
@@ -142,7 +152,7 @@ pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
                     }
                 },
             );
-            json!({
+            let object = json!({
                 "name": name,
                 "description": section.description,
                 "built_in": file.is_none(),
@@ -150,7 +160,11 @@ pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
                 "use": section.uses,
                 "rules": rules.collect::<Value>(),
                 "env": section.env.iter().cloned().collect::<Value>(),
-            })
+            });
+            match file {
+                Some(file) if file.is_own_preset => with_path(object, "file", &file.path),
+                _ => object,
+            }
         };
         return Ok(format!(
             "{}\n",
@@ -158,10 +172,13 @@ pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
         ));
     }
     let mut rows: Vec<Vec<String>> = Vec::new();
-    for Preset { name, section, .. } in &presets {
+    for Preset { name, section, file, .. } in &presets {
         let caveat =
             if section.supports_containment == Some(false) { " (cannot be contained)" } else { "" };
         rows.push(vec![quote(name).to_string(), printable(&section.description) + caveat]);
+        if let Some(file) = file.filter(|file| file.is_own_preset) {
+            rows.push(vec![String::new(), format!("  file    {}", quote(&file.path))]);
+        }
         let uses = section.uses.iter().map(|name| ("use", name));
         let rules = section.entries.iter().map(|entry| (entry.access.name(), &entry.path));
         let details = uses.chain(rules).chain(section.env.iter().map(|(name, _)| ("env", name)));

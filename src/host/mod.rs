@@ -6,6 +6,7 @@
 pub(crate) mod accounts;
 pub(crate) mod file;
 pub(crate) mod git;
+pub(crate) mod outer;
 pub(crate) mod pattern;
 pub(crate) mod permissions;
 mod sys;

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use super::Plan;
 use crate::boundary::{Access, Kind, Platform, Rule, Spec};
 use crate::error::describe;
+use crate::host::outer::{self, OuterAnswer};
 use crate::host::{look, walk};
 use crate::paths::{self, within};
+use crate::policy::variables::ROOT_VARIABLE;
 
 /// The answer of [`Plan::verdict`]. It displays as the reason, in words.
 #[derive(Clone, Debug)]
@@ -26,6 +28,10 @@ enum Basis<'a> {
     Stream,
     OptedOut,
     Unresolved(String),
+    /// The plan allows it, and a sandbox around the caller answers with this error.
+    RefusedByOuter(String),
+    /// The plan allows it, and the inbounds around the caller cannot be asked.
+    UpToOuter,
 }
 
 impl<'a> Verdict<'a> {
@@ -35,7 +41,14 @@ impl<'a> Verdict<'a> {
             Basis::Rule(rule) => rule.access.is_writable(),
             Basis::Device | Basis::Stream | Basis::OptedOut => true,
             Basis::Outside | Basis::Unresolved(_) => false,
+            Basis::RefusedByOuter(_) | Basis::UpToOuter => false,
         }
+    }
+
+    /// False if [`Plan::query`] could not ask the inbounds around the caller. The path then does
+    /// not count as writable, though it may be.
+    pub fn is_known(&self) -> bool {
+        !matches!(self.basis, Basis::UpToOuter)
     }
 
     /// The path that was judged, with its symlinks resolved.
@@ -61,13 +74,18 @@ impl Display for Verdict<'_> {
             Basis::Stream => out.write_str("a FIFO or device, which a read-only mount leaves open"),
             Basis::OptedOut => out.write_str("the project has opted out of containment"),
             Basis::Unresolved(why) => write!(out, "it cannot be resolved: {why}"),
+            Basis::RefusedByOuter(why) => write!(out, "an outer boundary refuses it: {why}"),
+            Basis::UpToOuter => out.write_str(
+                "this runs inside another inbounds, and cannot know whether that allows it",
+            ),
         }
     }
 }
 
 impl Plan {
     /// Whether the command could write at `path`, which need not exist. Symlinks are followed as
-    /// the command would follow them, and a relative path is relative to the root.
+    /// the command would follow them, and a relative path is relative to the root. This goes by the
+    /// plan alone: see [`query`](Self::query) for a caller that is confined itself.
     ///
     /// ```
     /// # #[cfg(any(target_os = "linux", target_os = "macos"))] {
@@ -100,6 +118,29 @@ impl Plan {
                 Verdict { path: path.to_owned(), basis: Basis::Unresolved(describe(&cause)) }
             }
         }
+    }
+
+    /// The answer of `--query`. It is that of [`verdict`](Self::verdict), unless the caller is
+    /// itself inside a sandbox, such as another inbounds, that refuses the write.
+    ///
+    /// There, and only there, this opens an unnamed file or the file itself for writing, to ask
+    /// the kernel. It writes nothing.
+    pub fn query(&self, path: impl AsRef<Path>) -> Verdict<'_> {
+        let mut verdict = self.verdict(path);
+        // Scratch space and overlays take their writes themselves.
+        let reaches_host =
+            verdict.is_writable() && verdict.rule().is_none_or(|rule| rule.access.is_grant());
+        let is_nested = std::env::var_os(ROOT_VARIABLE).is_some();
+        if reaches_host && (is_nested || outer::may_be_sandboxed()) {
+            match outer::ask(&verdict.path) {
+                OuterAnswer::Refuses(cause) => {
+                    verdict.basis = Basis::RefusedByOuter(describe(&cause))
+                }
+                OuterAnswer::Unknown if is_nested => verdict.basis = Basis::UpToOuter,
+                OuterAnswer::Unknown | OuterAnswer::Allows => {}
+            }
+        }
+        verdict
     }
 
     /// As `Spec::judge`, for a plan that may have opted out.

@@ -1,5 +1,6 @@
-//! Reading a policy file.
+//! Reading a policy file, or the file of one of the user's own presets.
 
+use std::fmt::{self, Display};
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::Origin;
 use super::json::{self, Section};
 use crate::error::{Error, ErrorKind, Result, error};
+use crate::host::file::{self, LastLink};
 use crate::text::quote;
 
 const LARGEST: u64 = 4 << 20;
@@ -18,28 +20,58 @@ pub(crate) struct PolicyFile {
     /// Of the file that was read, whatever the path has come to name since.
     pub(crate) metadata: Metadata,
     pub(crate) content: Section,
+    /// It holds one of the user's own presets, and `content` is a policy that only defines that.
+    pub(crate) is_own_preset: bool,
 }
 
 impl PolicyFile {
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        let name = quote(path);
-        let read = || -> io::Result<(PathBuf, Metadata, Vec<u8>)> {
-            let (file, mut bytes) = (File::open(path)?, Vec::new());
-            let metadata = file.metadata()?;
-            file.take(LARGEST + 1).read_to_end(&mut bytes)?;
-            Ok((std::path::absolute(path)?, metadata, bytes))
-        };
-        let (path, metadata, bytes) = read().map_err(|cause| {
-            Error::os(ErrorKind::Policy, &format_args!("read the policy {name}"), cause)
-        })?;
-        if bytes.len() as u64 > LARGEST {
-            return Err(error!(Policy, "the policy {name} is over the limit of 4 MiB"));
-        }
-        let content = json::parse(&bytes).map_err(|fault| error!(Policy, "{name}:{fault}"))?;
-        Ok(Self { path, metadata, content })
+        let (absolute, metadata, bytes) = read(path, File::open(path), "policy")?;
+        let content =
+            json::parse(&bytes).map_err(|fault| error!(Policy, "{}:{fault}", quote(path)))?;
+        Ok(Self { path: absolute, metadata, content, is_own_preset: false })
+    }
+
+    pub(super) fn load_preset(path: &Path, name: String) -> Result<Self> {
+        let opened = file::open(path, LastLink::Follow)
+            .and_then(|file| file.ok_or_else(|| io::Error::other("it is not a regular file")));
+        let (path, metadata, bytes) = read(path, opened, "preset file")?;
+        let preset = json::parse_preset(&bytes)
+            .map_err(|fault| error!(Policy, "{}:{fault}", quote(&path)))?;
+        let content = Section { presets: vec![(name, preset)], ..Section::default() };
+        Ok(Self { path, metadata, content, is_own_preset: true })
+    }
+
+    pub(super) fn defines(&self, preset: &str) -> bool {
+        self.content.presets.iter().any(|(name, _)| name == preset)
     }
 
     pub(crate) fn origin(&self) -> Origin {
-        Origin::File(format!("policy {}", quote(&self.path)).into())
+        Origin::File(self.to_string().into())
     }
+}
+
+/// For example `policy /etc/ci.json`.
+impl Display for PolicyFile {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let noun = if self.is_own_preset { "preset file" } else { "policy" };
+        write!(out, "{noun} {}", quote(&self.path))
+    }
+}
+
+/// The absolute path, the metadata and the content.
+fn read(path: &Path, opened: io::Result<File>, noun: &str) -> Result<(PathBuf, Metadata, Vec<u8>)> {
+    let name = quote(path);
+    let read = |file: File| -> io::Result<(PathBuf, Metadata, Vec<u8>)> {
+        let (metadata, mut bytes) = (file.metadata()?, Vec::new());
+        file.take(LARGEST + 1).read_to_end(&mut bytes)?;
+        Ok((std::path::absolute(path)?, metadata, bytes))
+    };
+    let (path, metadata, bytes) = opened.and_then(read).map_err(|cause| {
+        Error::os(ErrorKind::Policy, &format_args!("read the {noun} {name}"), cause)
+    })?;
+    if bytes.len() as u64 > LARGEST {
+        return Err(error!(Policy, "the {noun} {name} is over the limit of 4 MiB"));
+    }
+    Ok((path, metadata, bytes))
 }

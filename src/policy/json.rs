@@ -99,6 +99,12 @@ pub(crate) struct PolicyEntry {
     pub(crate) required_unless_empty: bool,
 }
 
+/// A file that holds one preset.
+pub(super) fn parse_preset(bytes: &[u8]) -> Result<Section, Fault> {
+    let text = source::decode(bytes)?;
+    parse_as(SectionKind::Preset, &text).map_err(|error| source::locate(&text, &error))
+}
+
 pub(crate) fn parse(bytes: &[u8]) -> Result<Section, Fault> {
     let text = source::decode(bytes)?;
     parse_as(SectionKind::Top, &text).map_err(|error| {

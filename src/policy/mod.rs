@@ -4,6 +4,7 @@
 pub(crate) mod duration;
 mod file;
 pub(crate) mod json;
+mod own_presets;
 pub(crate) mod presets;
 mod rule;
 mod selection;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 pub(crate) use file::PolicyFile;
 pub(crate) use json::Section;
+pub(crate) use own_presets::OwnPresets;
 pub(crate) use rule::{Computed, IfMissing, Naming, Need, Origin, Request};
 pub(crate) use selection::{MOST_RULES, Selection};
 
@@ -42,6 +44,8 @@ pub struct Policy {
     pub(crate) skip_missing: bool,
     pub(crate) presets: Vec<String>,
     pub(crate) files: Vec<PolicyFile>,
+    /// Empty, except for the command line.
+    pub(crate) own_presets: OwnPresets,
     pub(crate) isolate: Vec<Isolation>,
     pub(crate) seccomp: bool,
     pub(crate) filters: Vec<Vec<u8>>,
@@ -65,6 +69,7 @@ impl Policy {
             skip_missing: false,
             presets: Vec::new(),
             files: Vec::new(),
+            own_presets: OwnPresets::default(),
             isolate: Vec::new(),
             seccomp: false,
             filters: Vec::new(),
@@ -204,6 +209,12 @@ impl Policy {
     pub fn helper(mut self, program: impl Into<PathBuf>) -> Self {
         self.helper = Some(program.into());
         self
+    }
+
+    /// Reads the user's own files for the presets that have been named so far.
+    pub(crate) fn load_own_presets(mut self) -> Result<Self, Error> {
+        self.own_presets.load(&self.presets, &self.files)?;
+        Ok(self)
     }
 
     fn rule(self, path: PathBuf, access: Access, if_missing: IfMissing) -> Self {

@@ -1,11 +1,11 @@
-//! Named sets of rules: the built-in ones, and those that policy files define.
+//! Named sets of rules: the built-in ones, those that policy files define, and the user's own.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::json::{self, Section, SectionKind};
-use super::{Origin, PolicyFile};
-use crate::error::{Result, error};
+use super::{Origin, OwnPresets, PolicyFile};
+use crate::error::{Error, Result, error};
 use crate::text::{nearest, quote};
 
 macro_rules! files {
@@ -37,9 +37,19 @@ pub(crate) struct Preset<'a> {
     pub(crate) file: Option<&'a PolicyFile>,
 }
 
-/// Every preset that a set of policy files can name.
+/// Who names a preset. Each sees the presets that the one before it sees, and more.
+#[derive(Clone, Copy, PartialEq)]
+enum NamedBy {
+    BuiltIn,
+    Policy,
+    /// A flag, or one of the user's own presets.
+    User,
+}
+
+/// Every preset that can be named.
 pub(crate) struct Catalogue<'a> {
     defined: BTreeMap<&'a str, (&'a Section, &'a PolicyFile)>,
+    own: Option<&'a OwnPresets>,
 }
 
 impl<'a> Catalogue<'a> {
@@ -57,33 +67,77 @@ impl<'a> Catalogue<'a> {
                 }
             }
         }
-        Ok(Self { defined })
+        Ok(Self { defined, own: None })
+    }
+
+    /// Adds the user's own presets, which only a flag and their own `use` can name.
+    pub(crate) fn with_own(self, own: &'a OwnPresets) -> Self {
+        Self { own: Some(own), ..self }
     }
 
     /// The built-in names, then the users'.
     pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> {
-        let built_in = BUILT_IN.iter().map(|(name, _)| *name);
-        let kept = built_in.filter(|name| !self.defined.contains_key(name));
-        kept.chain(self.defined.keys().copied())
+        let own = self.own_presets().map(|(name, ..)| name);
+        let users: BTreeSet<&str> = self.defined.keys().copied().chain(own).collect();
+        let mut names: Vec<&str> = BUILT_IN.iter().map(|(name, _)| *name).collect();
+        names.retain(|name| !users.contains(name));
+        names.into_iter().chain(users)
+    }
+
+    fn own_presets(&self) -> impl Iterator<Item = (&'a str, &'a Section, &'a PolicyFile)> {
+        self.own.into_iter().flat_map(|own| &own.files).flat_map(|file| {
+            file.content.presets.iter().map(move |(name, section)| (name.as_str(), section, file))
+        })
+    }
+
+    /// The preset that a flag means by a name.
+    pub(crate) fn get(&self, wanted: &str) -> Result<Preset<'a>> {
+        self.find(wanted, NamedBy::User)
     }
 
     /// A user's preset replaces a built-in one of its name, so a new built-in breaks no policy.
-    pub(crate) fn get(&self, wanted: &str) -> Result<Preset<'a>> {
-        let Some((&name, &(section, file))) = self.defined.get_key_value(wanted) else {
-            return self.built_in(wanted);
+    fn find(&self, wanted: &str, by: NamedBy) -> Result<Preset<'a>> {
+        let defined =
+            self.defined.get_key_value(wanted).map(|(&name, &(it, file))| (name, it, file));
+        let found = match by {
+            NamedBy::BuiltIn => None,
+            NamedBy::Policy => defined,
+            NamedBy::User => defined.or_else(|| self.own_presets().find(|it| it.0 == wanted)),
         };
+        let Some((name, section, file)) = found else { return self.built_in(wanted, by) };
         let origin = Origin::Preset(format!("preset {}", quote(name)).into());
         Ok(Preset { name, section: Cow::Borrowed(section), origin, file: Some(file) })
     }
 
-    fn built_in(&self, wanted: &str) -> Result<Preset<'a>> {
-        let Some(&(name, text)) = BUILT_IN.iter().find(|(name, _)| *name == wanted) else {
-            let (near, wanted) = (nearest(wanted, self.names()).unwrap_or(""), quote(wanted));
-            let near = quote(near);
-            return Err(error!(
+    #[cold]
+    fn unknown(&self, wanted: &str, by: NamedBy) -> Error {
+        let own = self.own.and_then(|own| own.names().ok()).unwrap_or_default();
+        let name = quote(wanted);
+        if own.contains(wanted) && by == NamedBy::Policy {
+            return error!(
                 Policy,
-                "unknown preset {wanted}; the nearest is {near}, and --list-presets shows them all"
-            ));
+                "a policy cannot use {name}, which is a preset of your own; give --preset {name}, \
+                 or define it in the policy"
+            );
+        }
+        let mut known: Vec<&str> = self.names().collect();
+        known.extend(own.iter().map(String::as_str));
+        let near = quote(nearest(wanted, known.into_iter()).unwrap_or(""));
+        let refusal = error!(
+            Policy,
+            "unknown preset {name}; the nearest is {near}, and --list-presets shows them all"
+        );
+        match self.own.and_then(|own| own.path_of(wanted)) {
+            Some(path) if by == NamedBy::User => {
+                refusal.and(format_args!("a preset of your own would be {}", quote(&path)))
+            }
+            _ => refusal,
+        }
+    }
+
+    fn built_in(&self, wanted: &str, by: NamedBy) -> Result<Preset<'a>> {
+        let Some(&(name, text)) = BUILT_IN.iter().find(|(name, _)| *name == wanted) else {
+            return Err(self.unknown(wanted, by));
         };
         let mut section = parse(name, text)?;
         if cfg!(target_os = "macos")
@@ -100,15 +154,28 @@ impl<'a> Catalogue<'a> {
 
     /// The named presets and those that they use, each once, in the order of their names. What a
     /// built-in preset uses is built in too, whatever a policy defines under that name.
-    pub(crate) fn closure(&self, names: &[&String]) -> Result<Vec<Preset<'a>>> {
-        let mut pending = names.iter().map(|name| self.get(name)).collect::<Result<Vec<_>>>()?;
+    pub(crate) fn closure(
+        &self,
+        by_policies: &[&String],
+        by_flags: &[String],
+    ) -> Result<Vec<Preset<'a>>> {
+        let by_policies = by_policies.iter().map(|name| self.find(name, NamedBy::Policy));
+        let named = by_policies.chain(by_flags.iter().map(|name| self.get(name)));
+        let mut pending = named.collect::<Result<Vec<_>>>()?;
         let (mut found, mut seen): (Vec<Preset<'a>>, BTreeSet<Origin>) = Default::default();
         while let Some(preset) = pending.pop() {
             if !seen.insert(preset.origin.clone()) {
                 continue;
             }
             for name in &preset.section.uses {
-                pending.push(preset.file.map_or_else(|| self.built_in(name), |_| self.get(name))?);
+                let by = match preset.file {
+                    None => NamedBy::BuiltIn,
+                    Some(file) if !file.is_own_preset => NamedBy::Policy,
+                    // So that `claude.json` can add to the built-in `claude`.
+                    Some(_) if name == preset.name && is_built_in(name) => NamedBy::BuiltIn,
+                    Some(_) => NamedBy::User,
+                };
+                pending.push(self.find(name, by)?);
             }
             found.push(preset);
         }

@@ -39,8 +39,8 @@ impl<'a> Selection<'a> {
         let tops = policy.files.iter().map(|file| (file, &file.content));
         let sections: Vec<_> = tops.chain(projects.iter().copied()).collect();
         let used = sections.iter().flat_map(|(_, section)| &section.uses);
-        let catalogue = Catalogue::new(&policy.files)?;
-        let presets = catalogue.closure(&used.chain(&policy.presets).collect::<Vec<&String>>())?;
+        let catalogue = Catalogue::new(&policy.files)?.with_own(&policy.own_presets);
+        let presets = catalogue.closure(&used.collect::<Vec<&String>>(), &policy.presets)?;
         let selection = Self { policy, environment, catalogue, sections, presets };
 
         let is_pattern = |request: &Request| matches!(request.naming, Naming::Pattern { .. });
@@ -63,8 +63,9 @@ impl<'a> Selection<'a> {
         Ok(selection)
     }
 
-    pub(crate) fn files(&self) -> &'a [PolicyFile] {
-        &self.policy.files
+    /// The policies, and the files of the user's own presets that are in use.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &'a PolicyFile> {
+        self.policy.files.iter().chain(&self.policy.own_presets.files)
     }
 
     /// Each section that applies: those of the files, and then the presets.
@@ -241,8 +242,8 @@ impl<'a> Selection<'a> {
         {
             return Ok(true);
         }
-        let names: Vec<&String> = own().flat_map(|(_, part)| &part.uses).chain(&defined).collect();
-        let reached = self.catalogue.closure(&names)?;
+        let names: Vec<&String> = own().flat_map(|(_, part)| &part.uses).collect();
+        let reached = self.catalogue.closure(&names, &defined)?;
         Ok(reached.iter().any(|preset| preset.file.is_none() || preset.section.grants()))
     }
 

@@ -35,7 +35,7 @@ pub(super) fn guard(out: &mut Collector<'_>, inputs: &Inputs<'_>) -> Result<()> 
     for file in selection.files() {
         let name = quote(&file.path);
         let found = out.site.resolver.find(&file.path).map_err(|cause| {
-            error!(Policy, "cannot tell where the policy {name} lies: {}", describe(&cause))
+            error!(Policy, "cannot tell where the {file} lies: {}", describe(&cause))
         })?;
         // In `link/../policy.json`, a run may have made the link under the grants of another policy,
         // which the path led to before. Those grants are unknown here, so the link is suspect.
@@ -43,10 +43,7 @@ pub(super) fn guard(out: &mut Collector<'_>, inputs: &Inputs<'_>) -> Result<()> 
         // A pipe, or the deleted file behind a here-document, has no place to be rewritten at.
         let place = found.object.map(|object| Place { path: found.path, object });
         if place.as_ref().is_some_and(|place| place.object != Object::of(&file.metadata)) {
-            return Err(error!(
-                Policy,
-                "the policy {name} was replaced after it was read; try again"
-            ));
+            return Err(error!(Policy, "the {file} was replaced after it was read; try again"));
         }
         let mut places: Vec<Place> = found.links.into_iter().chain(place).collect();
         places.retain(|place| out.grants.include(&place.path));
@@ -54,26 +51,30 @@ pub(super) fn guard(out: &mut Collector<'_>, inputs: &Inputs<'_>) -> Result<()> 
             continue;
         }
         let refuse = |why: &str| {
-            error!(Policy, "the policy {name} lies inside a writable tree, {why}; move it outside")
+            error!(Policy, "the {file} lies inside a writable tree, {why}; move it outside")
         };
         if file.content.projects.iter().any(|(_, section)| section.opts_out()) {
             return Err(refuse("so it may not opt a project out"));
         }
         let can_protect = enforcer.obstacle(Access::Protect, true).is_none();
-        if !can_protect && !projects.iter().any(|project| project.opts_out) {
-            if selection.is_loosened_by(file)? {
-                let refusal =
-                    refuse("where mode landlock cannot protect it, so it may grant nothing");
-                return Err(refusal.and(format_args!(
+        let is_exposed = !can_protect && !projects.iter().any(|project| project.opts_out);
+        if is_exposed && selection.is_loosened_by(file)? {
+            let refusal = refuse("where mode landlock cannot protect it, so it may grant nothing");
+            return Err(match file.is_own_preset {
+                true => refusal.and("XDG_CONFIG_HOME says where your presets are"),
+                false => refusal.and(format_args!(
                     "or, if you trust it as it is now, pass it through a pipe: --policy <(cat {name})"
-                )));
-            }
-            if let Some(preset) = selection.built_in_replaced_by(file) {
-                out.warn(format!(
-                    "the policy {name} replaces the built-in preset {preset}, and a confined \
-                     command could have written it; move it outside, or choose another name"
-                ));
-            }
+                )),
+            });
+        }
+        // The name of a built-in preset works without a file, so an earlier run may have added one.
+        if (is_exposed || file.is_own_preset)
+            && let Some(preset) = selection.built_in_replaced_by(file)
+        {
+            out.warn(format!(
+                "the {file} replaces the built-in preset {preset}, and a confined command could \
+                 have written it; move it outside, or choose another name"
+            ));
         }
         let need = if can_protect { Need::Required } else { Need::Incidental };
         out.protect_links(&places, &protection(file, need));

@@ -98,7 +98,8 @@ impl Adviser<'_> {
         let reach = |plan: &Plan| (plan.verdict("~").is_writable(), plan.extras.snapshot.is_some());
         let catalogue = Catalogue::new(&self.policy.files);
         let names = catalogue.iter().flat_map(Catalogue::names);
-        let with = |name: &str| self.resolve(&self.policy.clone().preset(name));
+        let with =
+            |name: &str| self.resolve(&self.policy.clone().preset(name).load_own_presets().ok()?);
         let plans = names.filter_map(|name| Some((name.to_owned(), with(name)?)));
         plans.filter(|(_, plan)| reach(plan) == reach(self.plan)).collect()
     }

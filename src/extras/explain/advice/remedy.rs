@@ -50,10 +50,10 @@ impl Flag {
     pub(super) fn added_to(&self, policy: &Policy) -> Policy {
         let policy = policy.clone();
         match self {
-            Self::Preset(name) => policy.preset(name),
+            Self::Preset(name) => with_preset(policy, name),
             Self::Write(path) => policy.write(path),
             Self::WriteNew(path) => policy.write_new(path),
-            Self::Throwaway => policy.preset(THROWAWAY),
+            Self::Throwaway => with_preset(policy, THROWAWAY),
             Self::Overlay(path, kept) => kept.iter().fold(policy.overlay(path), Policy::protect),
             Self::Scratch(path) => policy.scratch(path),
         }
@@ -246,4 +246,10 @@ fn overlay(target: &Path, places: &Places) -> Option<Flag> {
 fn own_directory(demand: &Demand, shared: &Path) -> PathBuf {
     let name = demand.program.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     if shared.ends_with(".local") { shared.join("share").join(name) } else { shared.join(name) }
+}
+
+/// As the command line would add it. If the user's own file of that name is broken, nothing is
+/// added, and so the preset is never advised.
+fn with_preset(policy: Policy, name: &str) -> Policy {
+    policy.clone().preset(name).load_own_presets().unwrap_or(policy)
 }

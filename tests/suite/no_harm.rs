@@ -143,3 +143,23 @@ fn ssh_sees_the_user_as_owner_of_its_files_on_opensuse_and_in_the_accounts_home(
         assert_eq!(f.ok(&owners), "1\n1\n65534");
     });
 }
+
+/// Opening a FIFO to read lets its waiting writer go on.
+#[test]
+fn a_dry_run_does_not_open_a_fifo_behind_a_planted_gitmodules() {
+    if !have_programs(&["git"]) {
+        return;
+    }
+    each_user(|f| {
+        use rustix::fs::inotify;
+        f.git_init();
+        f.ok("mkfifo $O/fifo; ib -- ln -s $O/fifo .gitmodules");
+        let opens = inotify::init(inotify::CreateFlags::NONBLOCK).unwrap();
+        inotify::add_watch(&opens, f.path("$O/fifo"), inotify::WatchFlags::OPEN).unwrap();
+        let was_opened = || rustix::io::read(&opens, &mut [0; 256]).is_ok();
+        f.ok("for preset in '' '-p git' '-p git-strict'; do timeout 60 ib $preset --dry-run; done");
+        assert!(!was_opened());
+        f.ok(": <>.gitmodules");
+        assert!(was_opened(), "the control");
+    });
+}

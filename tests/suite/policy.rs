@@ -257,7 +257,9 @@ fn the_schema_and_the_parser_know_the_same_words() {
         serde_json::from_str(&project_file("packaging/policy.schema.json")).unwrap();
     let definitions = &schema["definitions"];
     let mut entry_or_pattern = definitions["entry"].clone();
-    entry_or_pattern["properties"]["glob"] = definitions["pattern"]["properties"]["glob"].clone();
+    for (key, value) in definitions["pattern"]["properties"].as_object().unwrap() {
+        entry_or_pattern["properties"][key] = value.clone();
+    }
     let mut words = parser_words();
     words.extend(
         definitions

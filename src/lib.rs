@@ -68,7 +68,7 @@ pub use cli::main;
 pub use error::{Error, ErrorKind};
 #[cfg(unix)]
 pub use extras::review::{
-    Change, ChangeKind, Diff, History, RefChange, Snapshot, SnapshotKind, Undo,
+    ChangeKind, Diff, FileChange, History, RefChange, Snapshot, SnapshotKind, Undo,
 };
 pub use launch::command::{Command, Started};
 pub use launch::helper::init;

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use crate::extras::review::{Change, ChangeKind, Diff, RefChange};
+use crate::extras::review::{ChangeKind, Diff, FileChange, RefChange};
 use crate::text::{printable, quote, with_path};
 
 /// The snapshot, as in `2025-01-31T23-59-59.123Z (claude, 3 hours ago)`.
@@ -26,7 +26,7 @@ pub(super) fn count(number: usize, noun: &str) -> String {
 /// What can run later, then the refs, then the other files.
 pub(super) fn groups(diff: &Diff) -> String {
     let later = diff.changes.iter().filter(|it| it.runs_later).map(row);
-    let ordinary: Vec<&Change> = diff.changes.iter().filter(|it| !it.runs_later).collect();
+    let ordinary: Vec<&FileChange> = diff.changes.iter().filter(|it| !it.runs_later).collect();
     // All that is in a directory that came or went as a whole takes one line.
     let together =
         ordinary.chunk_by(|a, b| holder(diff, a).is_some() && holder(diff, a) == holder(diff, b));
@@ -45,7 +45,7 @@ pub(super) fn groups(diff: &Diff) -> String {
 }
 
 /// The directory that was added or deleted together with this file.
-fn holder<'a>(diff: &'a Diff, change: &Change) -> Option<&'a Path> {
+fn holder<'a>(diff: &'a Diff, change: &FileChange) -> Option<&'a Path> {
     let mut directories = diff.whole_directories.iter();
     let after = diff.whole_directories.partition_point(|it| *it <= change.path);
     directories
@@ -54,7 +54,7 @@ fn holder<'a>(diff: &'a Diff, change: &Change) -> Option<&'a Path> {
         .filter(|it| change.path.starts_with(it))
 }
 
-fn row(change: &Change) -> (String, String) {
+fn row(change: &FileChange) -> (String, String) {
     (name(change.kind, &change.path), printable(&change.detail))
 }
 
@@ -147,7 +147,7 @@ pub(super) fn write_json(diff: &Diff) -> io::Result<()> {
     }
     let mut out = BufWriter::new(io::stdout().lock());
     write!(out, "{{\"changes\":[")?;
-    for (index, Change { path, kind, runs_later, detail }) in diff.changes.iter().enumerate() {
+    for (index, FileChange { path, kind, runs_later, detail }) in diff.changes.iter().enumerate() {
         let kind = match kind {
             ChangeKind::Added => "added",
             ChangeKind::Modified => "modified",

@@ -111,7 +111,7 @@ fn undo(flags: UndoFlags) -> Result<u8> {
 fn snapshots(flags: SnapshotsFlags) -> Result<u8> {
     if flags.all {
         refuse_root(&flags.root, "--all")?;
-        let all = summarize_store(&find_store(flags.store.as_deref())?)?;
+        let all = summarize_store(&find_store(flags.store.as_deref())?, PERSON.progress)?;
         return print(&if flags.json { store_as_json(&all) } else { store_as_text(&all) })
             .map(|()| 0);
     }

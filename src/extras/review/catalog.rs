@@ -126,8 +126,10 @@ impl<'a> Catalog<'a> {
         };
         for GitSnapshot { directory, id } in links {
             let series = Series::open(series(&self.history.store, &directory))?;
-            let snapshots = series.as_ref().map(Series::snapshots).transpose()?;
-            match series.zip(snapshots.iter().flatten().find(|it| it.id == id)) {
+            let snapshots = series.as_ref().map(Series::snapshots).transpose()?.unwrap_or_default();
+            let later = series.as_ref().map(|git| self.unrecorded_launch(snapshot, git, &id));
+            let id = later.transpose()?.flatten().unwrap_or(id);
+            match series.zip(snapshots.iter().find(|it| it.id == id)) {
                 Some((series, snapshot)) => {
                     let record = series.record()?;
                     trees.push(SavedTree::open(series, snapshot, &directory, &record)?);
@@ -152,19 +154,30 @@ impl<'a> Catalog<'a> {
             return Ok(None);
         };
         let partners = possible_partners(&git.snapshots()?, &self.snapshots, &root.snapshot);
-        // A later launch is known to be this root's only if no other work tree could have made it.
-        let is_ours = |later: &&Stored| {
-            let records = git.path.join(later.name()).join("worktrees");
-            std::fs::read_dir(records).map_or(0, Iterator::count) <= 1
-        };
-        let is_latest = self
-            .snapshots
-            .iter()
-            .all(|it| it.kind != SnapshotKind::Launch || it.id <= root.snapshot.id);
+        Ok(partners.first().map(|it| GitSnapshot { directory, id: it.id.clone() }))
+    }
+
+    /// Where only the git directory had changed, version 0.1.0 saved that alone, and recorded
+    /// nothing. This is the ID of the last such snapshot after `linked`, if `root` is the latest
+    /// launch's snapshot and no other work tree can have made it.
+    fn unrecorded_launch(
+        &self,
+        root: &Stored,
+        git: &Series,
+        linked: &str,
+    ) -> Result<Option<String>> {
+        if !self.choose(None).is_ok_and(|latest| latest == root) {
+            return Ok(None);
+        }
         let notes = git.record()?.notes;
-        let later =
-            partners.iter().filter(|it| is_latest && !notes.contains_key(&it.id)).rfind(is_ours);
-        Ok(later.or(partners.first()).map(|it| GitSnapshot { directory, id: it.id.clone() }))
+        let is_ours = |later: &Stored| {
+            let records = std::fs::read_dir(git.path.join(later.name()).join("worktrees"));
+            later.kind == SnapshotKind::Launch
+                && later.id.as_str() > linked
+                && !notes.contains_key(&later.id)
+                && records.map_or(0, Iterator::count) <= 1
+        };
+        Ok(git.snapshots()?.into_iter().rfind(is_ours).map(|later| later.id))
     }
 }
 

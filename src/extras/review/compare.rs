@@ -25,6 +25,7 @@ use crate::extras::snapshot::selection::{
     Caches, Inheritance, Rules, is_kernel_interface, is_repository,
 };
 use crate::paths;
+use crate::plan::TEMP_IN_GIT;
 use crate::text::{printable, quote};
 
 /// How closely a walk looks at the checkout.
@@ -111,6 +112,12 @@ impl Comparison {
         Ok(found)
     }
 
+    /// Whether something beneath a directory was not compared.
+    pub(super) fn has_passed_over_part_of(&self, directory: &Path) -> bool {
+        let after = self.not_compared.partition_point(|it| it.as_path() <= directory);
+        self.not_compared.get(after).is_some_and(|next| next.starts_with(directory))
+    }
+
     /// The git directory that a path is or lies in.
     pub(super) fn git_directory_of(&self, path: &Path) -> Option<&Path> {
         let after = self.git_directories.partition_point(|it| it.as_path() <= path);
@@ -180,13 +187,15 @@ impl<'a> Comparer<'a> {
         let saved_names = saved.as_ref().map(Names::read).transpose()?.unwrap_or_default();
         let (live, live_names) =
             live.map_or((None, Names::default()), |(it, names)| (Some(it), names));
-        let is_git =
-            path.ends_with(b"/.git") || is_repository(&live_names) || is_repository(&saved_names);
+        // Files that make an old directory look like a repository must not hide its other changes.
+        let is_git = path.ends_with(b"/.git")
+            || is_repository(&saved_names)
+            || (is_repository(&live_names) && saved_names.peek().is_none());
         if is_git && !is_in_git_directory {
             locked(&self.found).git_directories.push(self.relative(path).to_owned());
         }
         scope = scope.with_names(path, &live_names);
-        scope.in_git_directory |= is_git;
+        scope.in_git_directory = is_git || is_in_git_directory;
         let mut names = live_names.sorted();
         names.extend(saved_names.sorted());
         names.sort();
@@ -257,9 +266,10 @@ impl<'a> Comparer<'a> {
         let (was, is) = (facts.0.map(|it| it.kind), facts.1.map(|it| it.kind));
         let is_directory = Some(FileType::Directory);
         // A launch may make the command's temporary directory in the checkout.
-        let temporary: &[u8] =
-            if above.scope.in_git_directory { b"inbounds-tmp" } else { b".inbounds-tmp" };
-        if is == is_directory && name.to_bytes().starts_with(temporary) {
+        let dot: &[u8] = if above.scope.in_git_directory { b"" } else { b"." };
+        let is_temporary = |name: &[u8]| name.starts_with(TEMP_IN_GIT.as_bytes());
+        if is.or(was) == is_directory && name.to_bytes().strip_prefix(dot).is_some_and(is_temporary)
+        {
             return Ok(None);
         }
         let is_special = !matches!(

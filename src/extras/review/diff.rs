@@ -25,7 +25,7 @@ pub struct Diff {
     /// The snapshot's ID.
     pub since: String,
     /// One for each file, symlink and empty directory. Git's internal files are not among them.
-    pub changes: Vec<Change>,
+    pub changes: Vec<FileChange>,
     /// The refs that have moved, appeared or gone.
     pub refs: Vec<RefChange>,
     /// What the snapshot left out, what cannot be read, and other work trees. Relative to the root.
@@ -50,7 +50,7 @@ pub struct Diff {
 /// One path that differs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Change {
+pub struct FileChange {
     /// Relative to the root. It starts with `..` for a file in a git directory outside the root.
     pub path: PathBuf,
     /// What has happened to it since the snapshot.
@@ -88,11 +88,7 @@ impl History {
         let catalog = Catalog::read(self)?;
         let snapshot = catalog.choose(since)?;
         let mut survey = Survey::new(self, catalog.baseline(snapshot)?, paths, Scrutiny::ReadOnly)?;
-        for tree in 0..survey.trees.len() {
-            let mut differences = std::mem::take(&mut survey.comparisons[tree].differences);
-            differences.retain(|difference| survey.is_named(tree, &difference.path));
-            survey.comparisons[tree].differences = differences;
-        }
+        survey.retain(|survey, tree, difference| survey.is_named(tree, &difference.path));
         let mut diff = self.describe(&catalog, snapshot, &survey)?;
         if let Some(repository) = &survey.repository
             && survey.is_named(repository.layout.tree, &repository.layout.common)
@@ -135,16 +131,31 @@ impl History {
             let mut describer = describer.step(format_args!("read {}", quote(&tree.live)))?;
             describer.describe(layout.map(|it| it.common.as_path()), &mut diff);
         }
+        if let Some(repository) = &survey.repository
+            && repository.layout.lacks_git_file
+            && survey.named.is_empty()
+        {
+            let (path, kind) = (".git".into(), ChangeKind::Deleted);
+            diff.changes.push(FileChange { path, kind, runs_later: false, detail: String::new() });
+        }
         for (tree, path) in survey.not_compared() {
-            // Git's hooks are protected in every run, so naming them would say nothing.
-            if !(path.ends_with("hooks") || path.ends_with("commondir") || path == ".git")
-                || !survey.trees[tree].omissions.0.contains_key(path)
-                || (path != ".git" && survey.comparisons[tree].git_directory_of(path).is_none())
-            {
+            if !survey.is_usual_omission(tree, path) {
                 diff.not_compared.push(self.relative(&survey.trees[tree].live.join(path)));
             }
         }
         Ok(diff)
+    }
+}
+
+impl Survey {
+    /// Every run protects git's hooks and the files that choose them, so naming those as not
+    /// compared would say nothing.
+    fn is_usual_omission(&self, tree: usize, path: &Path) -> bool {
+        let saved = &self.trees[tree];
+        let is_in_git = self.comparisons[tree].git_directory_of(path).is_some();
+        let is_hooks = is_in_git && (path.ends_with("hooks") || path.ends_with("commondir"));
+        saved.omissions.0.contains_key(path)
+            && (path == ".git" || (is_hooks && saved.live.join(path).symlink_metadata().is_ok()))
     }
 }
 
@@ -201,9 +212,8 @@ impl<'a> Describer<'a> {
                 if !diff.whole_directories.last().is_some_and(|above| shown.starts_with(above)) {
                     diff.whole_directories.push(shown);
                 }
-                let mut passed_over = self.comparison.not_compared.iter();
                 let has_entries = rest.first().is_some_and(|next| next.path.starts_with(path))
-                    || passed_over.any(|it| it != path && it.starts_with(path));
+                    || self.comparison.has_passed_over_part_of(path);
                 if has_entries {
                     continue;
                 }
@@ -212,7 +222,7 @@ impl<'a> Describer<'a> {
         }
     }
 
-    fn file(&mut self, difference: &Difference) -> Change {
+    fn file(&mut self, difference: &Difference) -> FileChange {
         let (mut change, path) = (self.change(difference), &difference.path);
         if difference.after.is_none() || difference.is_directory() {
             return change;
@@ -227,7 +237,12 @@ impl<'a> Describer<'a> {
     }
 
     /// The change to a file in a git directory, if it is one of the few that are not internal.
-    fn git_file(&mut self, git: &Path, difference: &Difference, is_own: bool) -> Option<Change> {
+    fn git_file(
+        &mut self,
+        git: &Path,
+        difference: &Difference,
+        is_own: bool,
+    ) -> Option<FileChange> {
         let path = difference.path.strip_prefix(git).ok()?;
         let names: Vec<&str> = path.iter().map(|name| name.to_str().unwrap_or("?")).collect();
         if names.iter().any(|name| ["refs", "objects"].contains(name)) {
@@ -236,6 +251,9 @@ impl<'a> Describer<'a> {
         let mut change = self.change(difference);
         let is_there = difference.after.is_some() && !difference.is_directory();
         match names[..] {
+            ["modules", .., "config"] if is_there => {
+                self.examine(&mut change, &difference.path, runs_later::submodule_settings);
+            }
             [.., "config" | "config.worktree"] if is_there => {
                 self.examine(&mut change, &difference.path, runs_later::git_settings);
             }
@@ -254,8 +272,13 @@ impl<'a> Describer<'a> {
         (change.runs_later || (is_own_setting && difference.before.is_some())).then_some(change)
     }
 
-    /// One change that stands for all the internal files of a git directory, if they have a story to tell.
-    fn repository(&mut self, git: &Path, inside: &[Difference], is_own: bool) -> Option<Change> {
+    /// One change that stands for all the internal files of a git directory, if the user needs one.
+    fn repository(
+        &mut self,
+        git: &Path,
+        inside: &[Difference],
+        is_own: bool,
+    ) -> Option<FileChange> {
         if let Some(top) = inside.first().filter(|it| it.path == git) {
             let mut change = self.file(top);
             if top.before.is_none() || top.after.is_none() {
@@ -276,19 +299,22 @@ impl<'a> Describer<'a> {
         let refs = |cursor: &mut Cursor| Refs::read(cursor, git, Some(git)).ok();
         let detail = if has_lost_packs || inside.iter().filter(is_gone).any(is_essential) {
             "the repository has lost files that it needs"
-        } else if inside.iter().any(|it| it.path.starts_with(git.join("reftable")))
-            || (!is_own && refs(&mut self.saved) != refs(&mut self.live))
-        {
+        } else if !is_own && refs(&mut self.saved) != refs(&mut self.live) {
             "refs have changed"
         } else {
             return None;
         };
         let (path, detail) = (self.shown(git), detail.to_owned());
-        Some(Change { path, kind: ChangeKind::Modified, runs_later: false, detail })
+        Some(FileChange { path, kind: ChangeKind::Modified, runs_later: false, detail })
     }
 
     /// Asks `find` what is new in a file that can run later. A file that cannot be read may hold anything.
-    fn examine(&mut self, change: &mut Change, path: &Path, find: fn(&[u8], &[u8]) -> Vec<String>) {
+    fn examine(
+        &mut self,
+        change: &mut FileChange,
+        path: &Path,
+        find: fn(&[u8], &[u8]) -> Vec<String>,
+    ) {
         let before = self.saved.read_up_to(path, LARGEST).unwrap_or_default().unwrap_or_default();
         match self.live.read_up_to(path, LARGEST).unwrap_or_default().map(|it| find(&before, &it)) {
             Some(found) if found.is_empty() => {}
@@ -297,7 +323,7 @@ impl<'a> Describer<'a> {
         }
     }
 
-    fn change(&mut self, difference: &Difference) -> Change {
+    fn change(&mut self, difference: &Difference) -> FileChange {
         let word = |shape: Shape| match shape.kind {
             FileType::Directory => "directory",
             FileType::RegularFile => "file",
@@ -321,7 +347,7 @@ impl<'a> Describer<'a> {
             let start = if detail.is_empty() { "a symlink" } else { &detail };
             detail = format!("{start} to {}", target.to_string_lossy());
         }
-        Change { path: self.shown(&difference.path), kind, runs_later: false, detail }
+        FileChange { path: self.shown(&difference.path), kind, runs_later: false, detail }
     }
 
     fn shown(&self, path: &Path) -> PathBuf {

@@ -10,8 +10,13 @@ use super::cursor::normalize;
 use super::repository::Layout;
 use crate::error::{Result, Step, error};
 use crate::extras::snapshot::id::SnapshotKind;
+use crate::extras::snapshot::progress::Meter;
 use crate::extras::snapshot::store::Series;
 use crate::extras::snapshot::{Progress, series};
+use crate::host::accounts::home_of_caller;
+use crate::paths::anchor;
+use crate::policy::presets::Catalogue;
+use crate::policy::variables::expand;
 use crate::text::quote;
 
 /// The snapshots of one checkout: what `inbounds diff`, `undo` and `snapshots` work on.
@@ -144,11 +149,13 @@ pub(crate) fn find_store(named: Option<&Path>) -> Result<PathBuf> {
     if let Some(named) = named {
         return resolve(named);
     }
-    let variable = |name: &str| env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-    let state = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
-    let state =
-        state.ok_or_else(|| error!(Usage, "HOME is not set; name the store with --store"))?;
-    resolve(&state.join("inbounds/snapshots"))
+    let catalogue = Catalogue::new(&[])?;
+    let template = catalogue.get("unattended")?.section.snapshot.clone().unwrap_or_default();
+    let home = env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
+    let home = home.or_else(|| home_of_caller().ok().flatten());
+    let store = expand(&template, |name| env::var_os(name))
+        .and_then(|path| Ok(anchor(&path, ".".as_ref(), home.as_deref())?));
+    resolve(&store.map_err(|why| error!(Usage, "{why}, or name the store with --store"))?)
 }
 
 fn has_snapshots(store: &Path, root: &Path) -> Result<bool> {
@@ -195,7 +202,8 @@ pub(crate) struct SeriesSummary {
     pub(crate) bytes: u64,
 }
 
-pub(crate) fn summarize_store(store: &Path) -> Result<Vec<SeriesSummary>> {
+pub(crate) fn summarize_store(store: &Path, progress: fn(Progress)) -> Result<Vec<SeriesSummary>> {
+    let meter = Meter::new("measuring", progress);
     let summarize = |series: Series| {
         let snapshots = series.snapshots()?.into_iter();
         Ok(SeriesSummary {
@@ -203,7 +211,7 @@ pub(crate) fn summarize_store(store: &Path) -> Result<Vec<SeriesSummary>> {
             snapshots: snapshots
                 .map(|it| (it.id.clone(), it.kind, series.path.join(it.name())))
                 .collect(),
-            bytes: size_on_disk(&series.path),
+            bytes: size_on_disk(&series.path, &meter),
             path: series.path,
         })
     };
@@ -211,10 +219,11 @@ pub(crate) fn summarize_store(store: &Path) -> Result<Vec<SeriesSummary>> {
 }
 
 /// Each file counts once, however many snapshots share it. What cannot be read does not count.
-fn size_on_disk(series: &Path) -> u64 {
+fn size_on_disk(series: &Path, meter: &Meter) -> u64 {
     let (mut pending, mut seen, mut bytes) = (vec![series.to_owned()], HashSet::new(), 0);
     while let Some(directory) = pending.pop() {
         for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+            meter.count_entry();
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 pending.push(entry.path());
             } else if !seen.insert(entry.ino()) {

@@ -10,8 +10,10 @@
 //! | `compare` | The walk that finds each entry that differs |
 //! | `survey` | The differences in a root and in its git directories, for the paths that were named |
 //! | `diff`, `patch`, `runs_later` | Those differences as a person wants to see them |
-//! | `refs`, `repository` | Git's refs, and which part of a shared repository is this work tree's |
-//! | `undo`, `restore` | What an undo does, and the steps that change the files |
+//! | `refs`, `reftable` | Git's refs, in both of its formats |
+//! | `repository` | Which part of a shared repository is this work tree's |
+//! | `undo` | What an undo does |
+//! | `restore`, `rewind` | The steps that change files, and those that move single refs |
 //! | `prune` | Removing snapshots, and what that would lose |
 //! | `cursor` | Reaching an entry by its path |
 
@@ -23,13 +25,15 @@ mod history;
 mod patch;
 mod prune;
 mod refs;
+mod reftable;
 mod repository;
 mod restore;
+mod rewind;
 mod runs_later;
 mod survey;
 mod undo;
 
-pub use self::diff::{Change, ChangeKind, Diff};
+pub use self::diff::{ChangeKind, Diff, FileChange};
 pub use self::history::{History, Snapshot};
 pub(crate) use self::history::{SeriesSummary, find_store, summarize_store};
 pub(crate) use self::prune::Pruning;

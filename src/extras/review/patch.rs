@@ -7,7 +7,7 @@ use similar::{Algorithm, ChangeTag};
 
 use super::catalog::Catalog;
 use super::cursor::{Cursor, normalize};
-use super::{Change, Diff, History};
+use super::{Diff, FileChange, History};
 use crate::error::{Result, Step, describe};
 use crate::text::{printable, quote};
 
@@ -42,7 +42,7 @@ impl History {
     }
 }
 
-fn patch(change: &Change, [old, new]: [io::Result<Option<Vec<u8>>>; 2]) -> String {
+fn patch(change: &FileChange, [old, new]: [io::Result<Option<Vec<u8>>>; 2]) -> String {
     let name = quote(&change.path);
     let (old, new) = match (old, new) {
         (Ok(old), Ok(new)) if old == new => return String::new(),

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use super::cursor::Cursor;
+use super::reftable::{RefValue, Reftable};
 use crate::text::from_bytes;
 
 /// The directories in `refs` that belong to one work tree, and not to the repository.
@@ -24,9 +25,6 @@ pub struct RefChange {
     pub detail: String,
 }
 
-/// An object's name, or the name of another ref.
-pub(super) type RefValue = Vec<u8>;
-
 /// A repository's refs, with the `HEAD` of one work tree.
 #[derive(Default, PartialEq)]
 pub(super) struct Refs(pub(super) BTreeMap<PathBuf, RefValue>);
@@ -34,6 +32,25 @@ pub(super) struct Refs(pub(super) BTreeMap<PathBuf, RefValue>);
 impl Refs {
     /// `common` is the git directory with the refs, and `own` the one with the work tree's `HEAD`.
     pub(super) fn read(cursor: &mut Cursor, common: &Path, own: Option<&Path>) -> io::Result<Self> {
+        let mut refs = match Reftable::read(cursor, common)? {
+            Some(stack) => Self(stack.refs),
+            None => Self::read_files(cursor, common)?,
+        };
+        refs.0.retain(|name, _| is_shared(name));
+        if let Some(own) = own {
+            refs.0.extend(read_head(cursor, own)?.map(|head| ("HEAD".into(), head)));
+        }
+        Ok(refs)
+    }
+
+    /// The refs in a reftable that belong to one work tree, such as `HEAD` and `CHERRY_PICK_HEAD`.
+    pub(super) fn read_private(cursor: &mut Cursor, own: &Path) -> io::Result<Self> {
+        let mut refs = Reftable::read(cursor, own)?.unwrap_or_default().refs;
+        refs.retain(|name, _| !is_shared(name));
+        Ok(Self(refs))
+    }
+
+    fn read_files(cursor: &mut Cursor, common: &Path) -> io::Result<Self> {
         let mut refs = BTreeMap::new();
         let packed = cursor.read(&common.join("packed-refs"))?.unwrap_or_default();
         for line in packed.split(|&byte| byte == b'\n') {
@@ -42,7 +59,7 @@ impl Refs {
             refs.extend(words.next().and_then(ref_name).zip(value));
         }
         let mut pending = cursor.entries(&common.join("refs"))?;
-        pending.retain(|path| !PRIVATE_REFS.iter().any(|name| path.ends_with(name)));
+
         while let Some(path) = pending.pop() {
             let Some(content) = cursor.read(&path)? else {
                 pending.extend(cursor.entries(&path)?);
@@ -55,9 +72,6 @@ impl Refs {
                 (Some(name), None) => drop(refs.remove(&name)),
                 (None, _) => {}
             }
-        }
-        if let Some(own) = own {
-            refs.extend(read_head(cursor, own)?.map(|head| ("HEAD".into(), head)));
         }
         Ok(Self(refs))
     }
@@ -79,8 +93,18 @@ impl Refs {
     }
 }
 
+/// Whether a ref belongs to the repository, and not to one work tree.
+fn is_shared(name: &Path) -> bool {
+    let rest = name.strip_prefix("refs");
+    rest.is_ok_and(|rest| !PRIVATE_REFS.iter().any(|private| rest.starts_with(private)))
+}
+
 pub(super) fn read_head(cursor: &mut Cursor, git_directory: &Path) -> io::Result<Option<RefValue>> {
-    Ok(cursor.read(&git_directory.join("HEAD"))?.as_deref().and_then(parse))
+    // Beside a reftable, the file names no ref.
+    match cursor.read(&git_directory.join("HEAD"))?.as_deref().and_then(parse) {
+        None => Ok(Refs::read_private(cursor, git_directory)?.0.remove(Path::new("HEAD"))),
+        head => Ok(head),
+    }
 }
 
 /// The value in a loose ref's file.

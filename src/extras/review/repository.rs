@@ -8,8 +8,11 @@ use super::catalog::SavedTree;
 use super::compare::{Comparison, Difference};
 use super::cursor::{Cursor, normalize};
 use super::refs::{PRIVATE_REFS, RefChange, Refs, read_head, ref_name};
+use super::reftable::{REFTABLE, RefUpdates, Reftable};
 use crate::extras::snapshot::id::SnapshotKind;
+use crate::host::git::config::for_each_setting;
 use crate::host::git::layout::gitdir_line;
+use crate::text::from_bytes;
 
 /// Where the root's repository is.
 pub(super) struct Layout {
@@ -19,6 +22,8 @@ pub(super) struct Layout {
     pub(super) common: PathBuf,
     /// The git directory with this work tree's `HEAD`. None if the root is only part of a work tree.
     pub(super) own: Option<PathBuf>,
+    /// The root is a linked work tree that has lost its `.git` file, and the snapshot has no copy.
+    pub(super) lacks_git_file: bool,
 }
 
 /// The absolute path that a directory's `.git` file names. `path` is relative to `tree`.
@@ -50,14 +55,55 @@ pub(super) fn common_directory(own: &Path) -> &Path {
         .unwrap_or(own)
 }
 
+/// The `.git` file of the work tree that a record in `worktrees` belongs to.
+fn recorded_git_file(cursor: &mut Cursor, tree: &Path, record: &Path) -> Option<PathBuf> {
+    let content = cursor.read_up_to(&record.join("gitdir"), 8192).ok()??;
+    Some(normalize(&tree.join(record).join(from_bytes(content.trim_ascii_end()))))
+}
+
 impl Layout {
+    /// The root's repository is in its own `.git`.
+    pub(super) fn in_root() -> Self {
+        Self::with_own(0, ".git".as_ref())
+    }
+
+    fn with_own(tree: usize, own: &Path) -> Self {
+        let (common, own) = (common_directory(own).to_owned(), Some(own.to_owned()));
+        Self { tree, common, own, lacks_git_file: false }
+    }
+
     pub(super) fn find(trees: &[SavedTree]) -> Option<Self> {
-        let own = own_git_directory(&trees[0]);
-        let holder = trees.iter().enumerate().find_map(|(tree, saved)| {
-            let own = own.as_ref()?.strip_prefix(&saved.live).ok()?;
-            Some(Self { tree, common: common_directory(own).to_owned(), own: Some(own.to_owned()) })
+        let (own, git_file) = (own_git_directory(&trees[0]), trees[0].live.join(".git"));
+        let holder = trees.iter().enumerate().find_map(|(index, tree)| {
+            let layout = match &own {
+                Some(own) => Self::with_own(index, own.strip_prefix(&tree.live).ok()?),
+                None => Self::of_removed_work_tree(index, tree, &git_file)?,
+            };
+            (index == 0 || layout.is_still_ours(tree, &git_file)).then_some(layout)
         });
-        holder.or_else(|| trees.get(1).map(|_| Self { tree: 1, common: PathBuf::new(), own: None }))
+        let without_own = || Self { own: None, ..Self::with_own(1, "".as_ref()) };
+        holder.or_else(|| (trees.len() > 1).then(without_own))
+    }
+
+    /// After `git worktree remove`, only the saved records tell which work tree the root was.
+    fn of_removed_work_tree(index: usize, tree: &SavedTree, git_file: &Path) -> Option<Self> {
+        let mut saved = tree.cursor().ok()?;
+        let mut records = saved.entries("worktrees".as_ref()).ok()?.into_iter();
+        let own = records.find(|it| {
+            recorded_git_file(&mut saved, &tree.live, it).is_some_and(|it| it == git_file)
+        })?;
+        let lacks_git_file = git_file.symlink_metadata().is_err();
+        lacks_git_file.then(|| Self { lacks_git_file, ..Self::with_own(index, &own) })
+    }
+
+    /// False if the work tree's record is newer than the snapshot, or has gone to another work tree.
+    fn is_still_ours(&self, tree: &SavedTree, git_file: &Path) -> bool {
+        let Some(own) = &self.own else { return false };
+        let is_saved = tree.cursor().and_then(|mut saved| saved.has(own)).unwrap_or(false);
+        let live = Cursor::in_checkout(&tree.live, 0).ok();
+        let owner = live.and_then(|mut live| recorded_git_file(&mut live, &tree.live, own));
+        let owner = owner.and_then(|path| path.canonicalize().ok());
+        is_saved && owner.is_none_or(|owner| owner == git_file)
     }
 
     /// The commit that was at `HEAD` when the trees were saved.
@@ -72,23 +118,25 @@ impl Layout {
 }
 
 /// The repository in the snapshot and now.
-pub(super) struct Repository {
+pub(super) struct RepositoryState {
     pub(super) layout: Layout,
-    pub(super) before: Refs,
+    before: Refs,
+    pub(super) after: Refs,
     /// Every ref that differs, by its name.
     pub(super) changes: Vec<(PathBuf, RefChange)>,
     /// It has several work trees, now or in the snapshot.
-    pub(super) is_shared: bool,
+    is_shared: bool,
     /// The other work trees inside the root, each with true if it has lost its `.git`.
     pub(super) inner_work_trees: Vec<(PathBuf, bool)>,
     /// The branches that go back to their old values although the repository is shared.
     own_branches: Vec<PathBuf>,
     /// The git directories that have lost their `HEAD`, and so all that they held.
     lost: HashSet<PathBuf>,
-    after: Refs,
+    /// What gives the main work tree its old state, where that is in a reftable that all share.
+    private_updates: RefUpdates,
 }
 
-impl Repository {
+impl RepositoryState {
     /// `root` is the comparison of the first tree.
     pub(super) fn read(
         layout: Layout,
@@ -129,14 +177,43 @@ impl Repository {
                 own_branches.retain(|own| Some(own) != branch.as_ref());
             }
         }
-        if !live.has(&layout.common.join("reftable/tables.list"))? {
-            lost.insert(layout.common.join("reftable"));
+        let mut private_updates = RefUpdates::new();
+        if Reftable::read(&mut saved, &layout.common)?.is_some() {
+            if Reftable::read(&mut live, &layout.common)?.is_none() {
+                lost.insert(layout.common.join(REFTABLE));
+            } else if layout.own.as_ref() == Some(&layout.common) {
+                let old = Refs::read_private(&mut saved, &layout.common)?;
+                let new = Refs::read_private(&mut live, &layout.common)?;
+                let names = old.differing(&new).into_iter();
+                private_updates.extend(names.map(|name| (name.into(), old.0.get(name).cloned())));
+            }
         }
         drop(live);
 
         let inner_work_trees = inner_work_trees(&trees[0], root, &tree.live.join(records), rights)?;
         let is_shared = has_records || !inner_work_trees.is_empty();
-        Ok(Self { layout, before, changes, is_shared, inner_work_trees, own_branches, lost, after })
+        Ok(Self {
+            layout,
+            before,
+            changes,
+            is_shared,
+            inner_work_trees,
+            own_branches,
+            lost,
+            after,
+            private_updates,
+        })
+    }
+
+    /// The refs that an undo of the whole checkout writes one by one.
+    pub(super) fn ref_updates(&self) -> RefUpdates {
+        if !self.is_shared {
+            return RefUpdates::new();
+        }
+        let names = self.changes.iter().map(|(name, _)| name);
+        let names = names.filter(|&name| name != "HEAD" && self.restores_ref(name));
+        let updates = names.map(|name| (name.clone(), self.before.0.get(name).cloned()));
+        updates.chain(self.private_updates.clone()).collect()
     }
 
     /// Whether an undo of the whole checkout gives this ref its old value.
@@ -186,7 +263,9 @@ impl Repository {
             // An object's name fixes its content, so a changed object is a damaged one.
             ["objects", ..] => difference.before.is_some(),
             ["worktrees", _, ..] => is_lost(&path.iter().take(2).collect::<PathBuf>()),
-            ["reftable", ..] => is_lost("reftable".as_ref()),
+            [REFTABLE, ..] => {
+                difference.before.is_some() && self.lost.contains(&common.join(REFTABLE))
+            }
             _ if is_work_tree_state(&names) => own == common || is_lost("".as_ref()),
             ["shallow" | "gc.log" | "gc.pid"] => is_missing && self.after.0.is_empty(),
             ["refs", ..] => false,
@@ -220,7 +299,7 @@ fn is_work_tree_state(names: &[&str]) -> bool {
 fn is_bare(cursor: &mut Cursor, common: &Path) -> bool {
     let config = cursor.read(&common.join("config")).unwrap_or_default().unwrap_or_default();
     let mut is_bare = false;
-    crate::host::git::config::for_each_setting(&config, |line| {
+    for_each_setting(&config, |line| {
         is_bare |= line.is("core", "bare") && line.value == b"true";
     });
     is_bare

@@ -2,24 +2,26 @@
 //! step leaves a state from which another undo can go on.
 
 use std::ffi::{CStr, CString};
-use std::io::{self, Write};
-use std::os::fd::BorrowedFd;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
 use super::catalog::SavedTree;
 use super::compare::{Difference, Shape};
 use super::cursor::Cursor;
-use super::refs::{Refs, file_content};
-use super::repository::Repository;
+use super::reftable::TABLE_LIST;
 use crate::extras::snapshot::content::{self, Copier};
 use crate::extras::snapshot::directory::{self, Facts, c_name};
 use crate::extras::snapshot::progress::Meter;
 
 /// The owner's rights to list a directory and change its entries.
 const TO_CHANGE: u32 = 0o700;
+
+/// The start of the name under which each new file is written.
+pub(super) const TEMPORARY_PREFIX: &str = ".inbounds-undo-";
 
 /// What could not be done, by absolute path.
 #[derive(Default)]
@@ -32,11 +34,10 @@ pub(super) struct Shortfall {
 pub(super) struct Restorer<'a> {
     tree: &'a SavedTree,
     saved: Cursor,
-    live: Cursor,
+    pub(super) live: Cursor,
     /// None if the user has asked for no backup.
     backup: Option<Cursor>,
-    /// The name under which each new file is written.
-    temporary: CString,
+    pub(super) temporary: CString,
     copier: Copier,
     meter: &'a Meter,
     shortfall: &'a mut Shortfall,
@@ -54,19 +55,15 @@ impl<'a> Restorer<'a> {
             saved: tree.cursor()?,
             live: Cursor::in_checkout(&tree.live, TO_CHANGE)?,
             backup: backup.map(SavedTree::cursor).transpose()?,
-            temporary: CString::new(format!(".inbounds-undo-{}", std::process::id()))?,
+            temporary: CString::new(format!("{TEMPORARY_PREFIX}{}", std::process::id()))?,
             copier: Copier::new(),
             meter,
             shortfall,
         })
     }
 
-    /// Takes back `differences`, and then gives the `refs` of a repository their old values.
-    pub(super) fn restore(
-        mut self,
-        differences: &[Difference],
-        refs: Option<(&Repository, &[&Path])>,
-    ) {
+    /// Takes back `differences`. `also` may write more, while the directories are still open to it.
+    pub(super) fn restore(mut self, differences: &[Difference], also: impl FnOnce(&mut Self)) {
         // Removing comes first, so that a full disk has room for what is put back.
         for difference in differences.iter().rev().filter(|it| it.after.is_some()) {
             if difference.before.is_none()
@@ -77,7 +74,7 @@ impl<'a> Restorer<'a> {
         }
         // These files tell another undo that a work tree or its record is whole, so they come last.
         let is_marker =
-            |path: &Path| ["HEAD", ".git", "tables.list"].iter().any(|it| path.ends_with(it));
+            |path: &Path| ["HEAD", ".git", TABLE_LIST].iter().any(|it| path.ends_with(it));
         for is_last in [false, true] {
             for difference in differences {
                 if let Some(shape) = difference.before
@@ -87,18 +84,7 @@ impl<'a> Restorer<'a> {
                 }
             }
         }
-        if let Some((repository, names)) = refs {
-            let (common, now) = (&repository.layout.common, repository.layout.refs(&mut self.live));
-            let Refs(now) = now.unwrap_or_default();
-            for (name, value) in
-                names.iter().filter_map(|name| repository.before.0.get_key_value(*name))
-            {
-                if now.get(name) != Some(value) {
-                    let path = common.join(name);
-                    self.attempt(&path, |it| it.write_ref(common, name, &file_content(value)));
-                }
-            }
-        }
+        also(&mut self);
         // A directory's old mode may forbid changing it, so modes come last, from the bottom up.
         let mut top_mode = None;
         for difference in differences.iter().rev().filter(|it| it.was_directory()) {
@@ -117,7 +103,7 @@ impl<'a> Restorer<'a> {
         }
     }
 
-    fn attempt(&mut self, path: &Path, step: impl FnOnce(&mut Self) -> io::Result<()>) {
+    pub(super) fn attempt(&mut self, path: &Path, step: impl FnOnce(&mut Self) -> io::Result<()>) {
         self.meter.count_entry();
         if let Err(cause) = step(self) {
             self.shortfall.failures.push((self.tree.live.join(path), cause));
@@ -142,7 +128,7 @@ impl<'a> Restorer<'a> {
     }
 
     /// Whether nothing is lost if this entry of the tree goes: the backup has it as it is now.
-    fn can_spare(&mut self, path: &Path, live: &Facts) -> io::Result<bool> {
+    pub(super) fn can_spare(&mut self, path: &Path, live: &Facts) -> io::Result<bool> {
         let Some(backup) = &mut self.backup else { return Ok(live.kind != FileType::Directory) };
         let copy =
             backup.facts(path)?.filter(|copy| (copy.kind, copy.size) == (live.kind, live.size));
@@ -199,39 +185,10 @@ impl<'a> Restorer<'a> {
             Ok(fs::fchmod(&copy, Mode::from_raw_mode(shape.mode as _))?)
         })
     }
-
-    /// Writes a loose ref, which overrides a packed one. It takes the owner of the git directory.
-    fn write_ref(&mut self, common: &Path, name: &Path, content: &[u8]) -> io::Result<()> {
-        let owner = Facts::of(self.live.directory(common)?)?;
-        let mut path = common.to_owned();
-        for part in name.parent().unwrap_or(name) {
-            path.push(part);
-            if !self.live.has(&path)? {
-                let (parent, name) = self.live.entry(&path)?;
-                fs::mkdirat(parent, &name, Mode::from_raw_mode(0o777))?;
-                let made = directory::open(parent, &*name)?;
-                self.copier.set_owner(&owner, |user, group| fs::fchown(&made, user, group))?;
-            }
-        }
-        let path = common.join(name);
-        let in_the_way = self.live.facts(&path)?.filter(|it| it.kind != FileType::Directory);
-        if in_the_way.map(|facts| self.can_spare(&path, &facts)).transpose()? == Some(false) {
-            return Err(io::Error::other("it has moved since the backup was taken"));
-        }
-        let (parent, name) = self.live.entry(&path)?;
-        // Git leaves an empty directory behind when the last ref in it is deleted.
-        let _ = fs::unlinkat(parent, &name, AtFlags::REMOVEDIR);
-        replace(parent, &self.temporary, &name, || {
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let file = fs::openat(parent, &self.temporary, flags, Mode::from_raw_mode(0o666))?;
-            self.copier.set_owner(&owner, |user, group| fs::fchown(&file, user, group))?;
-            std::fs::File::from(file).write_all(content)
-        })
-    }
 }
 
 /// Lets `write` make `temporary`, and then gives that the entry's name in one step.
-fn replace(
+pub(super) fn replace(
     parent: BorrowedFd<'_>,
     temporary: &CStr,
     name: &CStr,
@@ -255,7 +212,7 @@ fn set_directory_mode(parent: BorrowedFd<'_>, name: &CStr, mode: u32) -> io::Res
 
 fn set_top_mode(tree: &Path, mode: u32) -> io::Result<()> {
     let (parent, name) = tree.parent().zip(tree.file_name()).ok_or(Errno::INVAL)?;
-    set_directory_mode(std::os::fd::AsFd::as_fd(&directory::locate(parent)?), &c_name(name)?, mode)
+    set_directory_mode(directory::locate(parent)?.as_fd(), &c_name(name)?, mode)
 }
 
 /// Makes a tree's top directory, and those above it, if they are missing.

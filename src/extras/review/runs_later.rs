@@ -59,15 +59,26 @@ pub(super) fn git_settings(before: &[u8], after: &[u8]) -> Vec<String> {
     new
 }
 
+/// The same for a submodule, to which git gives a `core.worktree`.
+pub(super) fn submodule_settings(before: &[u8], after: &[u8]) -> Vec<String> {
+    let mut new = git_settings(before, after);
+    new.retain(|setting| !setting.starts_with("core.worktree = "));
+    new
+}
+
 fn unusual_settings(config: &[u8]) -> Vec<String> {
-    const ORDINARY: [(&str, &str); 9] = [
+    const ORDINARY: &[(&str, &str)] = &[
         ("branch", "remote pushRemote merge rebase description vscode-merge-base gh-merge-base"),
         ("core", "repositoryFormatVersion fileMode bare logAllRefUpdates ignoreCase symlinks"),
         ("core", "precomposeUnicode autocrlf sparseCheckout sparseCheckoutCone"),
         ("extensions", "objectFormat refStorage worktreeConfig relativeWorktrees"),
+        ("fetch", "prune"),
+        ("gc", "auto"),
+        ("index", "sparse"),
         ("lfs", "repositoryFormatVersion access"),
         ("pull", "rebase ff"),
-        ("remote", "url fetch tagOpt promisor partialCloneFilter gh-resolved"),
+        ("push", "default autoSetupRemote"),
+        ("remote", "url fetch prune tagOpt promisor partialCloneFilter gh-resolved"),
         ("submodule", "url active"),
         ("user", "name email"),
     ];

@@ -7,8 +7,8 @@ use super::History;
 use super::catalog::{Baseline, SavedTree};
 use super::compare::{Comparison, Difference, Scrutiny};
 use super::cursor::{Cursor, normalize};
-use super::repository::{Layout, Repository};
-use crate::error::{Result, Step, error};
+use super::repository::{Layout, RepositoryState};
+use crate::error::{Error, ErrorKind, Result, Step, error};
 use crate::extras::snapshot::progress::Meter;
 use crate::text::{printable, quote};
 
@@ -16,7 +16,7 @@ pub(super) struct Survey {
     pub(super) trees: Vec<SavedTree>,
     /// One for each tree.
     pub(super) comparisons: Vec<Comparison>,
-    pub(super) repository: Option<Repository>,
+    pub(super) repository: Option<RepositoryState>,
     pub(super) warnings: Vec<String>,
     pub(super) scrutiny: Scrutiny,
     /// The named paths, absolute. With none, the survey is of the whole checkout.
@@ -39,19 +39,17 @@ impl Survey {
         let comparisons = trees.iter().map(compare).collect::<Result<Vec<Comparison>>>()?;
 
         // A repository that the run made is not in the snapshot.
-        let dot_git = PathBuf::from(".git");
-        let layout = Layout::find(&trees).or_else(|| {
-            let is_new = comparisons[0].git_directories.contains(&dot_git);
-            is_new.then(|| Layout { tree: 0, common: dot_git.clone(), own: Some(dot_git) })
-        });
-        let read = |layout| Repository::read(layout, &trees, &comparisons[0], scrutiny.rights());
+        let is_new = comparisons[0].git_directories.iter().any(|path| path == ".git");
+        let layout = Layout::find(&trees).or_else(|| is_new.then(Layout::in_root));
+        let read =
+            |layout| RepositoryState::read(layout, &trees, &comparisons[0], scrutiny.rights());
         let action = format_args!("read the repository of {}", quote(&history.root));
         let repository = match layout.map(read).transpose() {
             Err(cause)
                 if cause.kind() == io::ErrorKind::PermissionDenied
                     && scrutiny != Scrutiny::WidenModes =>
             {
-                warnings.extend(Err::<(), _>(cause).step(action).err().map(|it| it.to_string()));
+                warnings.push(Error::os(ErrorKind::Setup, &action, cause).to_string());
                 None
             }
             read => read.step(action)?,

@@ -1,11 +1,14 @@
 //! What an undo does: choose the differences to take back, save the present state, and restore.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
 
 use super::catalog::{Catalog, SavedTree};
 use super::compare::{Difference, Scrutiny};
-use super::repository::Repository;
-use super::restore::{Restorer, Shortfall, create_top};
+use super::reftable::RefUpdates;
+use super::repository::RepositoryState;
+use super::restore::{Restorer, Shortfall, TEMPORARY_PREFIX, create_top};
 use super::survey::Survey;
 use super::{Diff, History, RefChange};
 use crate::error::{Error, ErrorKind, Result, Step, error};
@@ -84,7 +87,7 @@ impl History {
         let snapshot = catalog.choose(Some(&id))?;
 
         let mut survey = Survey::new(self, catalog.baseline(snapshot)?, paths, scrutiny)?;
-        let has_changed_reftable = survey.has_changed_shared_reftable();
+
         survey.retain(Survey::restores);
         let mut undo = Undo {
             reverted: self.describe(&catalog, snapshot, &survey)?,
@@ -92,28 +95,18 @@ impl History {
             backup: None,
             is_needed: survey.comparisons.iter().any(|it| !it.differences.is_empty()),
         };
-        let mut refs: Vec<&Path> = Vec::new();
+        let mut updates = RefUpdates::new();
         if let Some(repository) = survey.repository.as_ref().filter(|it| survey.covers(it)) {
             for (name, change) in &repository.changes {
-                if !repository.restores_ref(name) {
-                    undo.refs_left_alone.push(change.clone());
-                    continue;
-                }
-                undo.reverted.refs.push(change.clone());
-                undo.is_needed = true;
-                if repository.is_shared && name != "HEAD" {
-                    refs.push(name);
+                match repository.restores_ref(name) {
+                    true => undo.reverted.refs.push(change.clone()),
+                    false => undo.refs_left_alone.push(change.clone()),
                 }
             }
+            updates = repository.ref_updates();
         }
+        undo.is_needed |= !undo.reverted.is_empty() || !updates.is_empty();
         undo.reverted.warnings.extend(survey.changing());
-        if has_changed_reftable {
-            undo.reverted.warnings.push(
-                "several work trees share a reftable, in which undo cannot move single refs; \
-                 find the old commit with git reflog, and run git reset"
-                    .to_owned(),
-            );
-        }
         let Some(locked) = locked.filter(|_| undo.is_needed) else { return Ok(undo) };
 
         for (tree, comparison) in survey.trees.iter().zip(&survey.comparisons) {
@@ -126,8 +119,10 @@ impl History {
             backups = self.back_up(&locked, &meter)?;
             announce(undo.backup.insert(backups[0].snapshot.id.clone()));
         }
-        let Shortfall { kept, failures } = self.restore(&survey, &backups, &refs);
-        undo.reverted.not_compared.extend(kept.iter().map(|path| self.relative(path)));
+        let Shortfall { kept, failures } = self.restore(&survey, &backups, &updates);
+        let kept: BTreeSet<PathBuf> = kept.iter().map(|path| self.relative(path)).collect();
+        undo.reverted.changes.retain(|change| !kept.contains(&change.path));
+        undo.reverted.not_compared.extend(kept);
         self.unless_failed(undo, failures)
     }
 
@@ -165,22 +160,30 @@ impl History {
     }
 
     /// `backups` is empty if the user has asked for none.
-    fn restore(&self, survey: &Survey, backups: &[SavedTree], refs: &[&Path]) -> Shortfall {
+    fn restore(&self, survey: &Survey, backups: &[SavedTree], updates: &RefUpdates) -> Shortfall {
         let (meter, mut shortfall) = (Meter::new("restoring", self.progress), Shortfall::default());
         for (index, (tree, comparison)) in survey.trees.iter().zip(&survey.comparisons).enumerate()
         {
-            let repository =
-                survey.repository.as_ref().filter(|it| it.layout.tree == index && !refs.is_empty());
-            if comparison.differences.is_empty() && repository.is_none() {
+            let repository = survey.repository.as_ref();
+            let repository = repository.filter(|it| it.layout.tree == index && !updates.is_empty());
+            let git_file = if index == 0 { survey.missing_git_file() } else { None };
+            if comparison.differences.is_empty() && repository.is_none() && git_file.is_none() {
                 continue;
             }
             let backup = backups.iter().find(|backup| backup.live == tree.live);
             let outcome = confined(&[&tree.live], || {
                 if backup.is_none() && !backups.is_empty() {
-                    return Err(std::io::Error::other("the backup lacks it"));
+                    return Err(io::Error::other("the backup lacks it"));
                 }
                 let restorer = Restorer::new(tree, backup, &meter, &mut shortfall)?;
-                restorer.restore(&comparison.differences, repository.map(|it| (it, refs)));
+                restorer.restore(&comparison.differences, |restorer| {
+                    if let Some(repository) = repository {
+                        restorer.rewind(repository, updates);
+                    }
+                    if let Some(content) = &git_file {
+                        restorer.attempt(".git".as_ref(), |it| it.write(".git".as_ref(), content));
+                    }
+                });
                 Ok(())
             });
             shortfall.failures.extend(outcome.err().map(|cause| (tree.live.clone(), cause)));
@@ -188,7 +191,7 @@ impl History {
         shortfall
     }
 
-    fn unless_failed(&self, undo: Undo, failures: Vec<(PathBuf, std::io::Error)>) -> Result<Undo> {
+    fn unless_failed(&self, undo: Undo, failures: Vec<(PathBuf, io::Error)>) -> Result<Undo> {
         let count = failures.len();
         let Some((path, cause)) = failures.into_iter().next() else { return Ok(undo) };
         let mut what = printable(&quote(&path).to_string());
@@ -215,6 +218,16 @@ impl Survey {
         if git_directory.is_some() && is_lock && difference.before.is_some() {
             return false;
         }
+        if difference.before.is_none() {
+            // An undo that was killed has left this behind.
+            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+            if name.starts_with(TEMPORARY_PREFIX.as_bytes()) {
+                return true;
+            }
+            if self.comparisons[tree].has_passed_over_part_of(path) {
+                return false;
+            }
+        }
         if !self.is_named(tree, path) {
             // A named path needs the directories above it.
             return self.leads_to_named(tree, path)
@@ -223,25 +236,26 @@ impl Survey {
         }
         match &self.repository {
             Some(repository) if repository.layout.tree == tree => {
-                repository.restores(difference)
-                    || self.named.contains(&self.trees[tree].live.join(path))
-                        && !difference.is_directory()
+                let is_named_itself = self.named.contains(&self.trees[tree].live.join(path));
+                repository.restores(difference) || (is_named_itself && !difference.is_directory())
             }
             _ => tree == 0,
         }
     }
 
     /// Whether the repository as a whole is among the named paths.
-    fn covers(&self, repository: &Repository) -> bool {
+    fn covers(&self, repository: &RepositoryState) -> bool {
         self.is_named(repository.layout.tree, &repository.layout.common)
     }
 
-    fn has_changed_shared_reftable(&self) -> bool {
-        self.repository.as_ref().filter(|it| it.is_shared && self.covers(it)).is_some_and(|it| {
-            let list = it.layout.common.join("reftable/tables.list");
-            let mut differences = self.comparisons[it.layout.tree].differences.iter();
-            differences.any(|difference| difference.path == list && !it.restores(difference))
-        })
+    /// The content of the root's `.git` file, if that has to be written anew.
+    fn missing_git_file(&self) -> Option<Vec<u8>> {
+        let layout = &self.repository.as_ref()?.layout;
+        if !layout.lacks_git_file || !self.named.is_empty() {
+            return None;
+        }
+        let own = self.trees[layout.tree].live.join(layout.own.as_ref()?);
+        Some([b"gitdir: ", own.as_os_str().as_encoded_bytes(), b"\n"].concat())
     }
 
     /// A warning for each restored path that was saved while it was being changed.

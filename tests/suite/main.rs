@@ -9,6 +9,7 @@ mod common;
 mod admission;
 mod advice;
 mod advice_for_hosts;
+mod agent_lines;
 mod agents;
 mod boundary;
 mod ci_recipes;

@@ -176,6 +176,10 @@ fn respell(mut found: Found) -> io::Result<Found> {
     let on_disk = |path: &Path, keep: usize| -> io::Result<PathBuf> {
         let existing = path.ancestors().nth(keep).unwrap_or(path);
         let mut spelled = without_verbatim_prefix(fs::canonicalize(existing)?);
+        #[cfg(target_os = "macos")]
+        {
+            spelled = crate::boundary::macos::data_volume::shorten(Path::new("/"), spelled)?;
+        }
         spelled.extend(path.components().skip(existing.components().count()));
         Ok(spelled)
     };

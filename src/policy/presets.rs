@@ -122,7 +122,7 @@ impl<'a> Catalogue<'a> {
         }
         let mut known: Vec<&str> = self.names().collect();
         known.extend(own.iter().map(String::as_str));
-        let near = quote(nearest(wanted, known.into_iter()).unwrap_or(""));
+        let near = quote(nearest(wanted, known).unwrap_or(""));
         let refusal = error!(
             Policy,
             "unknown preset {name}; the nearest is {near}, and --list-presets shows them all"

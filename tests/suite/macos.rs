@@ -102,11 +102,11 @@ fn a_here_document_works_in_the_root_and_elsewhere_with_the_manuals_grant() {
 }
 
 #[test]
-fn a_rule_spelt_through_the_data_volume_holds_or_is_refused() {
+fn a_rule_spelt_through_the_data_volume_holds() {
     each_user(|f| {
         for rule in ["--protect", "--hide"] {
             let ran = f.sh(&format!("ib {rule} /System/Volumes/Data$R/conf -- op append conf/app"));
-            assert!(ran.status.code() == Some(125) || is_refusal(&ran.out), "{ran:?}");
+            assert!(is_refusal(&ran.out), "{ran:?}");
             assert_eq!(f.read("conf/app"), "setting");
         }
         assert_eq!(f.ok("op append /System/Volumes/Data$R/conf/app"), "ok");

@@ -201,6 +201,26 @@ fn a_rule_with_the_data_volumes_name_for_a_firmlinked_directory_is_refused() {
     }
 }
 
+/// A hard link stands in for a firmlink: both give one object two names.
+#[test]
+fn a_path_gets_its_short_name_only_if_that_is_the_same_object() {
+    let site = CanarySite::new(|_| true).unwrap();
+    let (top, volume) = (&site.granted, site.granted.join("System/Volumes/Data"));
+    for tree in [top, &volume] {
+        fs::create_dir_all(tree.join("Users")).unwrap();
+        fs::write(tree.join("Users/twin"), "").unwrap();
+    }
+    fs::write(volume.join("Users/alone"), "").unwrap();
+    fs::write(top.join("Users/same"), "").unwrap();
+    fs::hard_link(top.join("Users/same"), volume.join("Users/same")).unwrap();
+
+    let shorten = |path: PathBuf| data_volume::shorten(top, path).unwrap();
+    assert_eq!(shorten(volume.join("Users/same")), top.join("Users/same"));
+    for path in [top.join("Users/same"), volume.join("Users/twin"), volume.join("Users/alone")] {
+        assert_eq!(shorten(path.clone()), path);
+    }
+}
+
 #[test]
 fn a_path_stays_data() {
     let (_site, root) = checkout();

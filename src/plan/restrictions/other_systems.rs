@@ -4,8 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use super::collector::{Collector, Restriction};
-use crate::host::file;
 use crate::host::git::layout::line;
+use crate::host::{file, look, unless_absent};
 use crate::paths::within;
 use crate::plan::Advice;
 use crate::plan::candidate::Scope;
@@ -14,21 +14,27 @@ use crate::text::quote;
 
 pub(super) fn add(out: &mut Collector<'_>, throwaway: &Origin) {
     let (site, rule) = (out.site, Restriction::protect(throwaway, Need::Wanted, Scope::DISCARDED));
-    let is_top = |tree: &&Path| [".git", ".jj", ".hg"].iter().any(|name| tree.join(name).exists());
-    let Some(top) = site.root.ancestors().find(is_top) else { return };
+    let Some(top) = site.root.ancestors().find(|tree| {
+        [".git", ".jj", ".hg"].iter().any(|name| exists(out, &tree.join(name), &rule))
+    }) else {
+        return;
+    };
     let (jj, hg) = (top.join(".jj"), top.join(".hg"));
-    let jj_repository = named_in(&jj.join("repo")).unwrap_or(jj.join("repo"));
-    let jj_objects = named_in(&jj_repository.join("store/git_target"));
+    let jj_repository = named_in(out, &jj.join("repo"), &rule).unwrap_or(jj.join("repo"));
+    let jj_objects = named_in(out, &jj_repository.join("store/git_target"), &rule);
+    let hg_shared = named_in(out, &hg.join("sharedpath"), &rule);
 
     // A run can write these pointers, so each directory must hold what its kind of repository does.
     for (program, directory, proof) in [
         ("jj", Some(jj), "working_copy"),
         ("jj", Some(jj_repository), "op_store"),
         ("jj", jj_objects, "HEAD"),
-        ("hg", named_in(&hg.join("sharedpath")), "requires"),
+        ("hg", hg_shared, "requires"),
         ("hg", Some(hg), "requires"),
     ] {
-        let Some(directory) = directory.filter(|path| path.join(proof).exists()) else { continue };
+        let Some(directory) = directory.filter(|path| exists(out, &path.join(proof), &rule)) else {
+            continue;
+        };
         let Some(found) = out.find(&directory, &rule) else { continue };
         if within(&found.path, &site.root) {
             continue;
@@ -45,13 +51,17 @@ pub(super) fn add(out: &mut Collector<'_>, throwaway: &Origin) {
         });
     }
     // The root is a subdirectory. The rest of its work tree stays read-only, as git's does.
-    if top != site.root && !site.holds_home(top) && !top.join(".git").exists() {
+    if top != site.root && !site.holds_home(top) && !exists(out, &top.join(".git"), &rule) {
         out.add_if_present(top, &rule);
     }
 }
 
 /// The path in a file of one line. A relative path starts at the file's directory.
-fn named_in(pointer: &Path) -> Option<PathBuf> {
-    let named = line(&file::read(pointer, 8192).ok()??)?;
-    Some(pointer.parent()?.join(named))
+fn named_in(out: &mut Collector<'_>, pointer: &Path, rule: &Restriction) -> Option<PathBuf> {
+    let content = out.or_fail(file::read(pointer, 8192), pointer, rule)??;
+    Some(pointer.parent()?.join(line(&content)?))
+}
+
+fn exists(out: &mut Collector<'_>, path: &Path, rule: &Restriction) -> bool {
+    out.or_fail(unless_absent(look(path)), path, rule).flatten().is_some()
 }

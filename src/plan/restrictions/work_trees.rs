@@ -5,7 +5,7 @@
 
 use super::collector::{Collector, Restriction};
 use super::git::RegisteredTree;
-use crate::boundary::Access;
+use crate::boundary::{Access, Kind};
 use crate::host::git::layout;
 use crate::paths::{same, within};
 use crate::plan::candidate::{Candidate, Scope};
@@ -24,7 +24,7 @@ pub(super) fn add(
         let dot_git = tree.path.join(".git");
         // A work tree that no rule covers is not looked at, as its file system may not answer.
         let above = || covers.iter().filter(|cover| within(&tree.path, &cover.path));
-        if above().next().is_none() || !points_back(out, tree) {
+        if above().next().is_none() || points_back(out, tree, &marker) != Some(true) {
             continue;
         }
         let is_linked = !same(&dot_git, &tree.git_directory);
@@ -45,8 +45,11 @@ pub(super) fn add(
 }
 
 /// A run can write the record, so the record alone must not bring a directory into sight.
-fn points_back(out: &Collector<'_>, tree: &RegisteredTree) -> bool {
-    let named =
-        layout::git_directory(&tree.path).and_then(|path| out.site.resolver.find(&path).ok());
-    named.is_some_and(|found| same(&found.path, &tree.git_directory))
+fn points_back(out: &mut Collector<'_>, tree: &RegisteredTree, rule: &Restriction) -> Option<bool> {
+    let mut found = out.find(&tree.path.join(".git"), rule)?;
+    if found.object?.kind != Kind::Directory {
+        let named = out.or_fail(layout::named_by(&found.path, &tree.path), &found.path, rule)??;
+        found = out.find(&named, rule)?;
+    }
+    Some(same(&found.path, &tree.git_directory))
 }

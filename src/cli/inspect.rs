@@ -67,9 +67,6 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
         return format!("{}\n", with_path(object, "root", &plan.root));
     }
 
-    let row = |name: &str, path: &Path, note: &str| {
-        vec![name.into(), quote(path).to_string(), note.into()]
-    };
     let why = match spec {
         _ if plan.is_contained() => "",
         None => " (the project has opted out, so the command runs unconfined)",
@@ -77,7 +74,7 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
     };
     let mut rows = vec![row("root", &plan.root, ""), vec!["mode".into(), format!("{mode}{why}")]];
     rows.extend(plan.rules().iter().map(|rule| row(rule.access.name(), &rule.path, rule.origin())));
-    rows.extend(created().map(|path| row("creates", path, "")));
+    rows.extend(created_rows(created()));
     let own_filters = spec.iter().flat_map(|spec| &spec.filters).map(|_| "--seccomp-fd");
     let filters = seccomp.then_some("built-in").into_iter().chain(own_filters);
     let watch = match checkpoint_every {
@@ -100,13 +97,52 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
         Some(value) => vec!["env".into(), format!("{}={}", quote(name), quote(value))],
         None => vec!["unset".into(), quote(name).to_string()],
     }));
-    rows.extend(plan.skipped.iter().map(|Skipped { path, access, origin }| {
-        row("skipped", path, &format!("{} ({origin})", access.name()))
-    }));
+    rows.extend(skipped_rows(&plan.skipped));
     rows.extend(plan.unenforced.iter().map(|Unenforced { path, access, origin, reason }| {
         row("unenforced", path, &format!("{} ({origin}): {reason}", access.name()))
     }));
     table(&rows)
+}
+
+fn row(name: &str, path: &Path, note: &str) -> Vec<String> {
+    vec![name.into(), quote(path).to_string(), note.into()]
+}
+
+/// More paths of one group than this are counted, and only `--json` lists them.
+const MOST_LISTED: usize = 3;
+
+/// The paths that a launch would create, grouped by their directories.
+fn created_rows<'a>(created: impl Iterator<Item = &'a Path>) -> Vec<Vec<String>> {
+    let mut groups: BTreeMap<&Path, Vec<&Path>> = BTreeMap::new();
+    created.for_each(|path| groups.entry(path.parent().unwrap_or(path)).or_default().push(path));
+    let mut rows: Vec<Vec<String>> = Vec::new();
+    for (directory, paths) in groups {
+        if paths.len() > MOST_LISTED {
+            let summary = format!("{} paths in {}", paths.len(), quote(directory));
+            rows.push(vec!["creates".into(), summary, "--json lists them".into()]);
+        } else {
+            rows.extend(paths.iter().map(|path| row("creates", path, "")));
+        }
+    }
+    rows
+}
+
+/// The skipped rules, grouped by their origins. Those of flags and policies are always listed.
+fn skipped_rows(skipped: &[Skipped]) -> Vec<Vec<String>> {
+    let mut groups: BTreeMap<&str, Vec<&Skipped>> = BTreeMap::new();
+    skipped.iter().for_each(|rule| groups.entry(&rule.origin).or_default().push(rule));
+    let mut rows: Vec<Vec<String>> = Vec::new();
+    for (origin, rules) in groups {
+        if rules.len() > MOST_LISTED && origin.starts_with("preset ") {
+            let summary = format!("{} absent paths", rules.len());
+            rows.push(vec!["skipped".into(), summary, format!("{origin}; --json lists them")]);
+        } else {
+            rows.extend(rules.iter().map(|Skipped { path, access, .. }| {
+                row("skipped", path, &format!("{} ({origin})", access.name()))
+            }));
+        }
+    }
+    rows
 }
 
 pub(super) fn query(plan: &Plan, path: &Path, json: bool) -> (String, bool) {

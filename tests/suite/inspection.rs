@@ -159,3 +159,23 @@ fn a_closed_status_pipe_stops_the_launch() {
         assert!(!f.path("ran").exists());
     });
 }
+
+#[test]
+fn a_dry_run_counts_a_presets_many_absent_paths_and_json_lists_them() {
+    each_user(|f| {
+        let own = "--skip-missing --hide a --hide b --hide c --hide d";
+        let launcher = format!("ib --preset claude {own} --dry-run");
+        let (text, plan) = (f.ok(&launcher), f.json(&format!("{launcher} --json")));
+        let rows =
+            |name: &str| text.lines().filter(|line| line.starts_with(name)).collect::<Vec<_>>();
+        let paths = plan["creates"].as_array().unwrap().iter().map(|path| path.as_str().unwrap());
+        let inside = paths.filter(|path| path.contains("/.claude/")).count();
+        assert!(inside > 20 && rows("creates").len() == 3, "{text}");
+        assert!(text.contains(&f.expand(&format!("{inside} paths in $HOME/.claude"))), "{text}");
+        let of_preset = plan["skipped"].as_array().unwrap().len() - 4;
+        assert!(
+            rows("skipped").len() == 5 && text.contains(&format!("{of_preset} absent paths")),
+            "{text}"
+        );
+    });
+}

@@ -47,11 +47,11 @@ fn an_empty_environment_gets_only_the_variables_of_inbounds() {
     each_mode(&["full", "landlock", "mounts", "auto"], |f| {
         let variables = f.ok("env -i $W/bin/inbounds --root $R --mode $MODE -- env | cut -d= -f1");
         let also = match f.mode {
-            "landlock" => "GIT_CEILING_DIRECTORIES\nTMPDIR\nTMPPREFIX",
-            _ if f.is_root() => "TMPDIR\nTMPPREFIX",
-            _ => "TMPDIR\nTMPPREFIX\nFAKEROOTDONTTRYCHOWN",
+            "landlock" => "GIT_CEILING_DIRECTORIES\n",
+            _ if f.is_root() => "",
+            _ => "FAKEROOTDONTTRYCHOWN\n",
         };
-        assert_eq!(variables, format!("{also}\nINBOUNDS_ROOT"));
+        assert_eq!(variables, format!("{also}INBOUNDS_ROOT\nTMPDIR\nTMPPREFIX"));
     });
 }
 

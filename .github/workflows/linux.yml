@@ -20,7 +20,7 @@ jobs:
       - run: |
           sudo apt-get update
           sudo apt-get install -y acl bash-completion bubblewrap ccache fakeroot fish gradle jq \
-            mandoc maven nodejs pre-commit sccache strace tmux zsh
+            mandoc maven mercurial nodejs pre-commit sccache strace tmux zsh
       # The AppArmor profile names the installed binary, not the ones that the tests build.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: cargo fmt --check

@@ -422,3 +422,20 @@ fn the_macos_recipe_grants_two_private_directories_and_steers_mktemp() {
         assert_eq!(f.ok("for shared in $O/DARWIN_*; do op create $shared/new; done"), "ok\nok");
     });
 }
+
+#[test]
+fn the_refusal_of_a_committed_policy_names_a_way_on_that_works() {
+    if !have_programs(&["bash"]) {
+        return;
+    }
+    each_mode(&["landlock"], |f| {
+        f.write("ci's.json", f.expand(r#"{"write": ["$O/dir"]}"#));
+        let refusal = f.rejects(r#"ib --policy "ci's.json""#, "pass it through a pipe: ");
+        let flag = refusal.split_once("a pipe: ").unwrap().1;
+        f.write(
+            "$W/script",
+            format!("ib {flag} -- sh -c 'op create $O/dir/new; op create $O/new'"),
+        );
+        assert_eq!(f.ok("bash $W/script"), "ok\nEACCES");
+    });
+}

@@ -50,7 +50,10 @@ pub(super) fn policy(flags: Flags) -> Result<Policy> {
         adopt(number, "--seccomp-fd")?.take(1 << 16).read_to_end(&mut program).step(action)?;
         policy = policy.seccomp_filter(program);
     }
-    policy.own_presets = OwnPresets::of_caller();
+    // Without HOME, finding the directory asks for the account, which a plain launch need not do.
+    if !policy.presets.is_empty() || !flags.policy.is_empty() || flags.explain {
+        policy.own_presets = OwnPresets::of_caller();
+    }
     flags.policy.iter().try_fold(policy, Policy::load)?.load_own_presets()
 }
 

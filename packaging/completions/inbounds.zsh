@@ -6,6 +6,59 @@ _inbounds_presets() {
   _describe -t presets preset presets
 }
 
+_inbounds_ids() {
+  local -a where=(${(kv)opt_args[(I)--(root|store)]})
+  local -a lines=(${(f)"$(_call_program snapshots $program snapshots $where 2>/dev/null)"})
+  local -a ids=(${lines[2,-1]/ ##/:})
+  _describe -V -t snapshots snapshot ids
+}
+
+_inbounds_subcommand() {
+  local program=$words[1]
+  local -A opt_args
+  local -a own
+  shift words
+  (( CURRENT-- ))
+  case $words[1] in
+    diff) own=(
+      '--since=[the snapshot to compare with]:id:_inbounds_ids'
+      '(--json)--patch[add the changed lines]'
+      '(--patch)--json[answer as JSON]'
+      '*:path:_files') ;;
+    undo) own=(
+      '--to=[the snapshot to go back to]:id:_inbounds_ids'
+      '--dry-run[list the changes, and change nothing]'
+      '--no-backup[take no backup]'
+      '*:path:_files') ;;
+    snapshots) own=(
+      '--all[list every series]'
+      '--json[answer as JSON]') ;;
+    prune) own=(
+      '(--orphans)--keep=[keep this many launches]:number: '
+      '(--orphans)--all[in every series]'
+      '(--keep --all)--orphans[remove the series whose checkout is gone]'
+      '--dry-run[list the snapshots, and remove nothing]'
+      '--yes[do not ask]') ;;
+  esac
+  _arguments -S $own \
+    '--root=[the checkout]:directory:_files -/' \
+    '--store=[where the snapshots are]:directory:_files -/' \
+    '(-)--help[print the usage]'
+}
+
+if (( CURRENT > 2 )) && [[ $words[2] == (diff|undo|snapshots|prune) ]]; then
+  _inbounds_subcommand
+  return
+elif (( CURRENT == 2 )) && [[ $PREFIX != -* ]]; then
+  local -a subcommands=(
+    'diff:show what a run changed'
+    'undo:take back what a run changed'
+    'snapshots:list the snapshots'
+    'prune:remove old snapshots')
+  _describe -t commands subcommand subcommands
+  return
+fi
+
 local -i dashes=$words[(i)--]
 if (( dashes < CURRENT )); then
   shift $dashes words
@@ -16,23 +69,29 @@ fi
 
 local actions='(--dry-run --query --check --list-presets)'
 _arguments \
-  '--root=[the writable tree, as an absolute path]:directory:_files -/' \
+  '(--here)--root=[the writable tree, as an absolute path]:directory:_files -/' \
+  '(--root)--here[make the working directory the root]' \
   '*--write=[also writable]:path:_files' \
   '*--write-new=[also writable, and created if it is absent]:directory:_files -/' \
   '*--protect=[read-only, and cannot be removed or renamed]:path:_files' \
   '*--protect-glob=[protect what matches a pattern]:pattern:_files' \
   '*--hide=[appears empty and read-only]:path:_files' \
   '*--hide-glob=[hide what matches a pattern]:pattern:_files' \
+  '*--except-glob=[leave what matches out of the patterns]:pattern:_files' \
   '*--scratch=[replaced by a private, empty, writable directory]:directory:_files -/' \
   '*--overlay=[takes writes, which end with the command]:directory:_files -/' \
   '--skip-missing[skip paths that do not exist]' \
   '*--preset=[add a named set of rules]:preset:_inbounds_presets' \
+  '*-p[add a named set of rules]:preset:_inbounds_presets' \
   '*--policy=[add a JSON policy]:file:_files' \
   '*--isolate=[cut off from the outside]:what:(network sockets signals)' \
   '--seccomp[load the built-in system call filter]' \
   '*--seccomp-fd=[load a compiled BPF filter]:descriptor: ' \
   '--mode=[the layers that enforce]:mode:(full landlock mounts auto)' \
   '--snapshot=[copy the root there before the command starts]:directory:_files -/' \
+  '--watch[take checkpoints, keep the rules in place, and report]' \
+  '--checkpoint-every=[the time between checkpoints]:duration:(never)' \
+  '--timeout=[end the command after this long]:duration: ' \
   '--kill-leftovers[end whatever the command leaves running]' \
   '--explain[report refused writes, and the flags that would allow them]' \
   '--status-fd=[write JSON lines about the launch]:descriptor: ' \

@@ -11,9 +11,24 @@ use std::{env, fs};
 const INBOUNDS: &str = env!("CARGO_BIN_EXE_inbounds");
 const BASH_COMPLETION: &str = "/usr/share/bash-completion/bash_completion";
 
+/// The one snapshot in the store of each `Home`.
+const ID: &str = "2026-01-02T03-04-05.678Z";
+
 /// What is typed before Tab, and the last word after it. `probe-tool` is a command of these tests,
 /// whose own completion offers `frobnicate`.
-const CASES: [(&str, &str); 16] = [
+const CASES: &[(&str, &str)] = &[
+    ("inbounds -p openc", "opencode"),
+    ("inbounds --checkpoint-every ne", "never"),
+    ("inbounds --except-glob probe-f", "probe-file"),
+    ("inbounds und", "undo"),
+    ("inbounds --here und", "und"),
+    ("inbounds diff probe-f", "probe-file"),
+    ("inbounds undo -- probe-f", "probe-file"),
+    ("inbounds prune probe-f", "probe-f"),
+    ("inbounds diff --her", "--her"),
+    ("inbounds diff --no-b", "--no-b"),
+    ("inbounds undo --root checkout --store store --to 20", ID),
+    ("inbounds diff --root=checkout --store=store --since 20", ID),
     ("inbounds --dry", "--dry-run"),
     ("inbounds --mode la", "landlock"),
     ("inbounds --mode=mo", "--mode=mounts"),
@@ -43,18 +58,39 @@ fn flags(text: &str, marker: &str) -> BTreeSet<String> {
     text.split(marker).skip(1).map(name).filter(|name: &String| !name.is_empty()).collect()
 }
 
+/// The long flags that `--help` lists for these words.
+fn flags_in_help(subcommand: &[&str]) -> BTreeSet<String> {
+    let help = Command::new(INBOUNDS).args(subcommand).arg("--help").output().unwrap().stdout;
+    let help = String::from_utf8(help).unwrap().replace("  -p, ", "  ").replace("  -h, ", "  ");
+    let found = flags(&help, "\n  --");
+    assert!(found.contains("root"), "no flags were found in {help}");
+    found
+}
+
 #[test]
 fn completions_name_exactly_the_flags_in_help() {
-    let help = Command::new(INBOUNDS).arg("--help").output().unwrap().stdout;
-    let expected = flags(&String::from_utf8(help).unwrap(), "\n  --");
-    assert!(expected.contains("root"), "no flags were found in --help");
-
+    let expected = flags_in_help(&[]);
     let read = |shell| fs::read_to_string(completion(shell)).unwrap();
-    let bash = read("bash");
-    let offered = bash.split('\'').find(|quoted| quoted.starts_with("--root")).unwrap();
+    let (bash, zsh) = (read("bash"), read("zsh"));
+    let offered = bash.split('\'').find(|quoted| quoted.starts_with("--root --here")).unwrap();
     assert_eq!(flags(offered, "--"), expected, "bash");
-    assert_eq!(flags(&read("zsh").replace(['*', ')'], "'"), "'--"), expected, "zsh");
+    let zsh = zsh.split_once("\n_arguments").unwrap().1;
+    assert_eq!(flags(&zsh.replace(['*', ')'], "'"), "'--"), expected, "zsh");
     assert_eq!(flags(&read("fish"), "$flag -l "), expected, "fish");
+}
+
+/// `CASES`, and each flag of each subcommand with its last letter missing.
+fn cases() -> Vec<(String, String)> {
+    let mut cases: Vec<_> = CASES.iter().map(|&(line, word)| (line.into(), word.into())).collect();
+    for name in ["diff", "undo", "snapshots", "prune"] {
+        for flag in flags_in_help(&[name]) {
+            cases.push((
+                format!("inbounds {name} --{}", &flag[..flag.len() - 1]),
+                format!("--{flag}"),
+            ));
+        }
+    }
+    cases
 }
 
 /// A home directory for one shell, with `inbounds` and `probe-tool` on its `PATH`.
@@ -75,6 +111,13 @@ impl Home {
         symlink(INBOUNDS, home.join("bin/inbounds")).unwrap();
         symlink("/bin/sh", home.join("bin/probe-tool")).unwrap();
         fs::write(home.join("probe-file"), "").unwrap();
+        // A launch in any mode that this host has makes a series, whose snapshot then gets a known ID.
+        let script = format!(
+            "mkdir checkout; bin/inbounds --root $PWD/checkout --mode auto --snapshot $PWD/store -- true
+            cd store/*; mv *Z {ID}"
+        );
+        let made = Command::new("sh").args(["-ec", &script]).current_dir(&home).output().unwrap();
+        assert!(made.status.success(), "{made:?}");
         Some(Self(home))
     }
 
@@ -102,14 +145,16 @@ impl Home {
         let screen =
             String::from_utf8_lossy(&child.wait_with_output().unwrap().stdout).into_owned();
         let results = fs::read_to_string(self.0.join("results")).unwrap_or_default();
-        let found: Vec<_> = CASES.iter().map(|case| case.0).zip(results.lines()).collect();
-        assert_eq!(found, CASES, "the terminal showed:\n{screen}");
+        let lines = cases().into_iter().map(|(line, _)| line);
+        let found: Vec<_> = lines.zip(results.lines().map(String::from)).collect();
+        assert_eq!(found, cases(), "the terminal showed:\n{screen}");
     }
 
     /// Types each case and Tab on a terminal, then Ctrl-A to make the line a function's arguments.
     fn check_by_typing(&self, shell: &str, setup: &str) {
         let record = r#"record() { printf '%s\n' "${@: -1}" >>results; }"#;
-        let typed = CASES.map(|(line, _)| format!("{line}\t\x01record \n")).concat();
+        let typed =
+            cases().iter().map(|(line, _)| format!("{line}\t\x01record \n")).collect::<String>();
         self.check(
             &["script", "-qc", shell, "/dev/null"],
             &format!("{setup}\n{record}\n{typed}exit\n"),
@@ -152,6 +197,6 @@ fn fish_completes_flags_values_presets_and_the_command() {
             set -l words (complete -C $argv | string split -f1 \t | string match -- $typed'*') $typed
             printf '%s\n' $words[1] >>results
         end";
-    let calls = CASES.map(|(line, _)| format!("record '{line}'\n")).concat();
+    let calls = cases().iter().map(|(line, _)| format!("record '{line}'\n")).collect::<String>();
     home.check(&["fish"], &format!("{setup}\n{calls}"));
 }

@@ -19,10 +19,13 @@ use crate::text::{from_bytes, nearest, printable, quote};
        inbounds --root DIR [OPTION...] --dry-run [--json]
        inbounds --root DIR [OPTION...] --query PATH [--json]
        inbounds --check [--mode MODE] [--json]
-       inbounds --list-presets [--policy FILE] [--json]",
+       inbounds --list-presets [--policy FILE] [--json]
+       inbounds diff | undo | snapshots | prune [OPTION...]",
     note = "A relative path is relative to the root. The deepest rule wins, and order never
 matters. The exit status is the command's, or 125 (our failure), 126 (cannot
-execute) or 127 (not found). See inbounds(1) and inbounds-policy(5)."
+execute) or 127 (not found). See inbounds(1) and inbounds-policy(5).
+After a run with --snapshot, diff shows what it changed and undo takes that
+back. Each subcommand has its own --help; see also inbounds-undo(1)."
 )]
 pub(crate) struct Flags {
     /// DIR: the writable tree, as an absolute path

@@ -94,12 +94,14 @@ fn group(title: &str, rows: impl Iterator<Item = (String, String)> + Clone) -> S
 /// What an undo did, in one line.
 pub(super) fn totals(diff: &Diff) -> String {
     let added = diff.changes.iter().filter(|it| it.kind == ChangeKind::Added).count();
-    format!(
-        "Restored {} and {}, and removed {}.\n",
-        count(diff.changes.len() - added, "file"),
-        count(diff.refs.len(), "ref"),
-        count(added, "file")
-    )
+    let parts = [
+        ("Restored", diff.changes.len() - added, "file"),
+        ("Removed", added, "file"),
+        ("Reset", diff.refs.len(), "ref"),
+    ];
+    let parts = parts.into_iter().filter(|&(_, number, _)| number > 0);
+    let sentences = parts.map(|(verb, number, noun)| format!("{verb} {}.", count(number, noun)));
+    sentences.collect::<Vec<String>>().join(" ") + "\n"
 }
 
 /// A label and its paths, or nothing if there are none.

@@ -25,9 +25,6 @@ pub(super) fn run(name: &str, arguments: &[OsString]) -> Result<u8> {
 }
 
 fn open(root: Option<&Path>, store: Option<&Path>) -> Result<History> {
-    if [root, store].contains(&Some("".as_ref())) {
-        return Err(error!(Usage, "a path is empty; is a variable unset?"));
-    }
     let store = find_store(store)?;
     let mut history =
         root.map_or_else(|| History::nearest(&store), |root| History::open(&store, root))?;

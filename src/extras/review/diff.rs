@@ -1,5 +1,6 @@
 //! The differences as a person wants to see them: files, refs, and what can run later.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,7 @@ use super::catalog::{Catalog, SavedTree};
 use super::compare::{Comparison, Difference, Scrutiny, Shape};
 use super::cursor::Cursor;
 use super::refs::{RefChange, Refs};
+use super::reftable::REFTABLE;
 use super::survey::Survey;
 use super::{History, runs_later};
 use crate::error::{Result, Step};
@@ -198,6 +200,7 @@ impl<'a> Describer<'a> {
                 let inside;
                 (inside, rest) = rest.split_at(rest.partition_point(|it| it.path.starts_with(git)));
                 diff.changes.extend(self.repository(git, inside, own_repository == Some(git)));
+                diff.changes.extend(self.submodules(git, inside));
                 let listed = inside
                     .iter()
                     .filter_map(|it| self.git_file(git, it, own_repository == Some(git)));
@@ -296,16 +299,37 @@ impl<'a> Describer<'a> {
         // Git removes a pack only after it has written another.
         let mut packs = inside.iter().filter(is_pack).peekable();
         let has_lost_packs = packs.peek().is_some() && packs.all(|it| is_gone(&it));
-        let refs = |cursor: &mut Cursor| Refs::read(cursor, git, Some(git)).ok();
-        let detail = if has_lost_packs || inside.iter().filter(is_gone).any(is_essential) {
-            "the repository has lost files that it needs"
-        } else if !is_own && refs(&mut self.saved) != refs(&mut self.live) {
-            "refs have changed"
-        } else {
-            return None;
+        if has_lost_packs || inside.iter().filter(is_gone).any(is_essential) {
+            return Some(
+                self.repository_change(git, "the repository has lost files that it needs"),
+            );
+        }
+        if is_own { None } else { self.moved_refs(git) }
+    }
+
+    /// One change for each submodule's repository in a git directory whose refs have moved.
+    fn submodules(&mut self, git: &Path, inside: &[Difference]) -> Vec<FileChange> {
+        let holds_refs = |path: &&Path| {
+            ["HEAD", "refs", "packed-refs", REFTABLE].iter().any(|it| path.ends_with(it))
         };
+        let holder = |difference: &Difference| {
+            let path = difference.path.strip_prefix(git).ok()?;
+            let holder = path.ancestors().filter(holds_refs).last()?.parent()?;
+            holder.iter().any(|name| name == "modules").then(|| git.join(holder))
+        };
+        let holders: BTreeSet<PathBuf> = inside.iter().filter_map(holder).collect();
+        holders.iter().filter_map(|holder| self.moved_refs(holder)).collect()
+    }
+
+    fn moved_refs(&mut self, git: &Path) -> Option<FileChange> {
+        let refs = |cursor: &mut Cursor| Refs::read(cursor, git, Some(git)).ok();
+        let have_moved = refs(&mut self.saved) != refs(&mut self.live);
+        have_moved.then(|| self.repository_change(git, "refs have changed"))
+    }
+
+    fn repository_change(&self, git: &Path, detail: &str) -> FileChange {
         let (path, detail) = (self.shown(git), detail.to_owned());
-        Some(FileChange { path, kind: ChangeKind::Modified, runs_later: false, detail })
+        FileChange { path, kind: ChangeKind::Modified, runs_later: false, detail }
     }
 
     /// Asks `find` what is new in a file that can run later. A file that cannot be read may hold anything.

@@ -15,6 +15,7 @@ use crate::extras::snapshot::store::Series;
 use crate::extras::snapshot::{Progress, series};
 use crate::host::accounts::home_of_caller;
 use crate::paths::anchor;
+use crate::policy::OwnPresets;
 use crate::policy::presets::Catalogue;
 use crate::policy::variables::expand;
 use crate::text::quote;
@@ -123,9 +124,6 @@ impl History {
 
     /// A path that was typed in the working directory, as a path from the root.
     pub(crate) fn locate(&self, typed: &Path) -> Result<PathBuf> {
-        if typed.as_os_str().is_empty() {
-            return Err(error!(Usage, "a path is empty; is a variable unset?"));
-        }
         let path = normalize(&absolute(typed)?);
         // Symlinks may lead to the root, but none beneath it is followed.
         let is_root = |above: &&Path| resolve(above).is_ok_and(|above| above == self.root);
@@ -149,8 +147,13 @@ pub(crate) fn find_store(named: Option<&Path>) -> Result<PathBuf> {
     if let Some(named) = named {
         return resolve(named);
     }
-    let catalogue = Catalogue::new(&[])?;
-    let template = catalogue.get("unattended")?.section.snapshot.clone().unwrap_or_default();
+    // The user may have replaced the preset with one that names another store.
+    let mut own = OwnPresets::of_caller();
+    own.load(&["unattended".to_owned()], &[])?;
+    let mut template = String::new();
+    for catalogue in [Catalogue::new(&[])?, Catalogue::new(&[])?.with_own(&own)] {
+        template = catalogue.get("unattended")?.section.snapshot.clone().unwrap_or(template);
+    }
     let home = env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
     let home = home.or_else(|| home_of_caller().ok().flatten());
     let store = expand(&template, |name| env::var_os(name))
@@ -175,6 +178,9 @@ pub(super) fn no_snapshots(store: &Path, root: &Path) -> crate::Error {
 
 /// An absolute path, even if the working directory has been removed.
 fn absolute(path: &Path) -> Result<PathBuf> {
+    if path.as_os_str().is_empty() {
+        return Err(error!(Usage, "a path is empty; is a variable unset?"));
+    }
     if path.is_absolute() {
         return Ok(path.to_owned());
     }

@@ -29,6 +29,8 @@ pub(super) struct Reftable {
     pub(super) refs: BTreeMap<PathBuf, RefValue>,
     /// The content of `tables.list`.
     pub(super) list: Vec<u8>,
+    /// The object that each annotated tag leads to. Git takes a ref without that for a plain tag.
+    peeled: BTreeMap<RefValue, Vec<u8>>,
     last_update: u64,
     is_sha256: bool,
 }
@@ -87,13 +89,18 @@ impl Reftable {
             let _update_index = take_varint(&mut input)?;
             let value = match length_and_type & 7 {
                 0 => None,
-                // The second object is the commit that an annotated tag leads to.
                 objects @ (1 | 2) => {
-                    let hash = &input.split_off(..objects * hash_length)?[..hash_length];
-                    Some(hash.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect())
+                    let (hash, peeled) =
+                        input.split_off(..objects * hash_length)?.split_at(hash_length);
+                    let hash: String = hash.iter().map(|byte| format!("{byte:02x}")).collect();
+                    if objects == 2 {
+                        self.peeled.insert(hash.clone().into(), peeled.into());
+                    }
+                    Some(hash.into())
                 }
                 3 => {
-                    take_varint(&mut input).map(|length| input.split_off(..length))?.map(Vec::from)
+                    let length = take_varint(&mut input)?;
+                    Some(input.split_off(..length)?.to_vec())
                 }
                 _ => return None,
             };
@@ -106,8 +113,12 @@ impl Reftable {
     }
 
     /// The name and content of a table that makes these updates when it is put on the stack.
-    /// `None` if they are too many for one block.
-    pub(super) fn next_table(&self, updates: &RefUpdates) -> Option<(String, Vec<u8>)> {
+    /// The values come from `source`. `None` if they are too many for one block.
+    pub(super) fn next_table(
+        &self,
+        updates: &RefUpdates,
+        source: &Self,
+    ) -> Option<(String, Vec<u8>)> {
         let index = self.last_update.checked_add(1)?;
         let (version, hash_name) = if self.is_sha256 { (2, SHA256_NAME) } else { (1, &b""[..]) };
         // A block size of 0 says that blocks are not padded.
@@ -123,7 +134,11 @@ impl Reftable {
                 None => (0, Vec::new()),
                 Some(hash) if hash.iter().all(u8::is_ascii_hexdigit) => {
                     let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-                    (1, hash.chunks(2).map(byte).collect::<Option<Vec<u8>>>()?)
+                    let bytes = hash.chunks(2).map(byte).collect::<Option<Vec<u8>>>()?;
+                    match source.peeled.get(hash) {
+                        Some(peeled) => (2, [&bytes[..], peeled].concat()),
+                        None => (1, bytes),
+                    }
                 }
                 Some(target) => (3, [&varint(target.len()), target].concat()),
             };
@@ -185,7 +200,7 @@ mod tests {
         let long = format!("refs/heads/{}", "n".repeat(3000));
         let updates = [("HEAD", Some(long.clone())), (&long, Some("ab".repeat(20))), ("OLD", None)];
         let updates = updates.map(|(name, value)| (name.into(), value.map(String::into_bytes)));
-        Reftable::default().next_table(&updates.into()).unwrap().1
+        Reftable::default().next_table(&updates.into(), &Reftable::default()).unwrap().1
     }
 
     #[test]

@@ -33,7 +33,7 @@ pub(super) struct Shortfall {
 
 pub(super) struct Restorer<'a> {
     tree: &'a SavedTree,
-    saved: Cursor,
+    pub(super) saved: Cursor,
     pub(super) live: Cursor,
     /// None if the user has asked for no backup.
     backup: Option<Cursor>,

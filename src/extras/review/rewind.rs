@@ -83,7 +83,9 @@ impl Restorer<'_> {
             if !updates.keys().all(|name| !name.starts_with("refs/heads") || is_as_compared(name)) {
                 return Err(has_moved());
             }
-            let (name, table) = stack.next_table(&updates).ok_or(io::ErrorKind::FileTooLarge)?;
+            let saved = Reftable::read(&mut self.saved, common)?.unwrap_or_default();
+            let (name, table) =
+                stack.next_table(&updates, &saved).ok_or(io::ErrorKind::FileTooLarge)?;
             self.write(&common.join(REFTABLE).join(&name), &table)?;
             lock.write_all(&[&stack.list, name.as_bytes(), b"\n"].concat())?;
             Ok(fs::renameat(&directory, LIST_LOCK, &directory, TABLE_LIST)?)

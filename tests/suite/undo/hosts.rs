@@ -1,0 +1,75 @@
+//! `undo` on full disks, beside mounts, and with and without Landlock.
+
+use super::*;
+
+/// Runs a script as root, in a mount namespace of its own.
+fn with_mounts(script: &str, check: impl Fn(Ran)) {
+    as_root(&["full"], |f| {
+        prepare(f);
+        f.write("$W/script", script);
+        check(f.sh("unshare -m sh -e $W/script"));
+    });
+}
+
+#[test]
+fn on_a_full_disk_it_changes_nothing_until_it_may_go_without_a_backup() {
+    let script = "mount -t tmpfs -o size=2m tmpfs ~; mkdir ~/p; cd ~/p; seq 50000 >work
+        run 'rm work; cat /dev/zero >junk || true'
+        inbounds undo || echo $?; ls; find ~/.local -name '.partial*'
+        inbounds undo --no-backup >&2; ls; tail -1 work";
+    with_mounts(script, |ran| {
+        let ran = ran.exits(0, "nothing was changed, and --no-backup");
+        assert_eq!(ran.out, "125\njunk\nwork\n50000");
+    });
+}
+
+#[test]
+fn a_disk_that_was_mounted_in_the_checkout_since_is_left_alone() {
+    let script = "run 'touch a'; mkdir disk; mount -t tmpfs tmpfs disk; echo mine >disk/f
+        inbounds undo | tail -1; cat disk/f; test ! -e a";
+    with_mounts(script, |ran| assert_eq!(ran.exits(0, "").out, "Left alone: disk\nmine"));
+}
+
+#[test]
+fn it_works_without_landlock_and_without_namespaces() {
+    each_checkout(|f| {
+        for host in [without::landlock(), without::namespaces()] {
+            let script = format!("run 'rm src/main'; {host} inbounds undo >&2; cat src/main");
+            assert_eq!(f.ok(&script), "code");
+        }
+    });
+}
+
+#[test]
+fn the_thread_that_restores_is_confined() {
+    if !have_programs(&["strace"]) || !have("Landlock ABI 2", abi() >= 2) {
+        return;
+    }
+    one_checkout(|f| {
+        f.ok("run 'rm src/main'; strace -f -y -o $W/calls -e trace=/^landlock_,/^renameat inbounds undo");
+        let calls = f.read("$W/calls");
+        let thread = |line: &str| line.split(' ').next().unwrap().to_owned();
+        let restorer = thread(calls.lines().find(|line| line.contains("\"main\")")).unwrap());
+        let own: Vec<&str> = calls.lines().filter(|line| thread(line) == restorer).collect();
+        let rules: Vec<&&str> = own.iter().filter(|line| line.contains("add_rule")).collect();
+        assert!(rules.len() == 1 && rules[0].contains(&f.expand("<$R>")), "{calls}");
+        assert!(
+            own.iter().any(|it| it.contains("restrict_self") && it.ends_with("= 0")),
+            "{calls}"
+        );
+    });
+}
+
+#[test]
+fn long_work_shows_progress_on_a_terminal_only() {
+    if !have_programs(&["strace", "script"]) {
+        return;
+    }
+    one_checkout(|f| {
+        f.ok("run 'touch src/main'");
+        let slowly = "strace -f -o /dev/null -P $R/src -e inject=getdents64:delay_enter=600000";
+        let shown = f.ok(&format!("script -qec '{slowly} inbounds diff' /dev/null"));
+        assert!(shown.contains("inbounds: comparing: "), "{shown}");
+        assert_eq!(f.sh(&format!("{slowly} inbounds diff")).exits(0, "").err, "");
+    });
+}

@@ -1,0 +1,215 @@
+//! What `undo` does to git's repository, above all where several work trees share it.
+
+use super::*;
+
+/// `commit NAME` makes a commit, and `at [REF]` gives a commit's name.
+const GIT: &str = r#"commit() { echo $1 >src/main; git commit -qam $1; }
+at() { git log -1 --format=%s "$@"; }"#;
+
+#[track_caller]
+fn git(f: &Fixture, script: &str) -> String {
+    f.ok(&format!("{GIT}\n{script}"))
+}
+
+/// Runs a test with refs in files, and in reftables with each hash function.
+fn each_format(test: impl Fn(&Fixture)) {
+    each_checkout(&test);
+    for hash in ["sha1", "sha256"] {
+        one_checkout(|f| {
+            if use_git_with_reftables(f) {
+                println!("a reftable with {hash}");
+                f.ok(&format!(
+                    "rm -rf .git; git init -q --ref-format=reftable --object-format={hash}
+                    git add .; git commit -qm first"
+                ));
+                test(f);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_packed_branch_goes_back_and_lost_commits_return() {
+    each_format(|f| {
+        git(f, "commit second; git tag -am v1 v1; git gc -q");
+        f.ok("run 'git reset -q --hard HEAD~; git tag -d v1; git reflog expire --expire=all --all
+            git gc -q --prune=now'");
+        let refs = column(&differences(f, "inbounds diff --json")["refs"], "name", |_| true);
+        assert_eq!(refs, ["refs/heads/main", "refs/tags/v1"]);
+        let script = "inbounds undo >&2; git fsck; at; git describe; git status -s";
+        assert_eq!(git(f, script), "second\nv1");
+    });
+}
+
+#[test]
+fn other_work_trees_keep_their_branches_and_files() {
+    each_format(|f| {
+        f.ok("git worktree add -q $W/b; git worktree add -q .trees/c; echo .trees >>.git/info/exclude");
+        f.ok("run 'echo junk >src/main; git commit -qam junk; git checkout -qb side; git config a.b c'");
+        git(
+            f,
+            "(cd $W/b; commit good-b; touch staged; git add staged); cd .trees/c; commit good-c; echo x >notes",
+        );
+        let undo = f.sh("inbounds undo").exits(0, "");
+        for words in ["Refs left alone:\n  b ", "\n  c ", "\n  side ", "Left alone: .trees/c"] {
+            assert!(undo.out.contains(words), "{undo:?}");
+        }
+        let look = "git fsck >&2; git branch --show-current; at main; at b; at c; git status -s
+            git config a.b || true; git -C $W/b status -s; git -C .trees/c status -s";
+        assert_eq!(git(f, look), "main\nfirst\ngood-b\ngood-c\nA  staged\n?? notes");
+        f.ok(way_back(&undo.err));
+        assert_eq!(git(f, look), "side\njunk\ngood-b\ngood-c\nc\nA  staged\n?? notes");
+    });
+}
+
+#[test]
+fn a_linked_work_tree_gets_its_branch_and_the_missing_refs_back() {
+    each_format(|f| {
+        git(
+            f,
+            "git worktree add -q $W/b; git branch team/spike; git tag -am v1 v1; cd $W/b; commit mine; git gc -q",
+        );
+        f.ok("cd $W/b; run 'git reset -q --hard HEAD~; git branch -qD team/spike; git tag -d v1
+            git reflog expire --expire=all --all; git gc -q --prune=now'");
+        git(f, "commit other; cd $W/b; inbounds undo");
+        let look = "cd $W/b; git fsck; at; at main; at team/spike; git describe v1; git status -s";
+        assert_eq!(git(f, look), "mine\nother\nfirst\nv1");
+        // Git goes on from there.
+        assert_eq!(git(f, "cd $W/b; commit next; git gc -q; git fsck; at HEAD~"), "mine");
+    });
+}
+
+#[test]
+fn thousands_of_refs_come_back() {
+    each_format(|f| {
+        let each = "git worktree add -q $W/b; seq -f 'create refs/tags/t%g HEAD' 2000";
+        f.ok(&format!("{each} | GIT_TEST_FSYNC=0 git update-ref --stdin; git pack-refs --all"));
+        let before = f.ok("git for-each-ref");
+        f.ok("run 'seq -f \"delete refs/tags/t%g\" 500 1000 | git update-ref --stdin'");
+        assert_eq!(differences(f, "inbounds diff --json")["refs"].as_array().unwrap().len(), 501);
+        assert_eq!(f.ok("inbounds undo >&2; git rev-parse t999 >&2; git for-each-ref"), before);
+    });
+}
+
+#[test]
+fn a_ref_that_was_only_packed_is_not_missing() {
+    each_format(|f| {
+        f.ok("git worktree add -q $W/b; run 'rm src/main'");
+        git(f, "cd $W/b; commit good; git gc -q");
+        assert_eq!(git(f, "inbounds undo >&2; at b; git -C $W/b status -s"), "good");
+    });
+}
+
+#[test]
+fn a_branch_that_another_work_tree_has_now_stays_where_it_is() {
+    each_format(|f| {
+        f.ok("git worktree add -q $W/b; run 'git checkout -q --detach'");
+        git(f, "cd $W/b; git checkout -q main; commit theirs");
+        assert!(f.ok("inbounds undo").contains("Refs left alone:\n  main "));
+        assert_eq!(git(f, "at main; git -C $W/b status -s"), "theirs");
+    });
+}
+
+#[test]
+fn a_shared_repository_that_was_destroyed_comes_back() {
+    each_format(|f| {
+        git(f, "git worktree add -q $W/b; git worktree add -q $W/c; cd $W/b; commit mine");
+        f.ok("cd $W/b; run 'rm -rf $R/.git || true'; inbounds undo");
+        let look =
+            "git fsck; at; at b; git status -s; git -C $W/b status -s; git -C $W/c status -s";
+        assert_eq!(git(f, look), "first\nmine");
+    });
+}
+
+#[test]
+fn a_half_done_cherry_pick_is_forgotten() {
+    each_format(|f| {
+        git(f, "git worktree add -q $W/b; (cd $W/b; commit theirs); commit ours");
+        f.ok("run '! git cherry-pick b'; git rev-parse CHERRY_PICK_HEAD; inbounds undo");
+        assert_eq!(
+            f.ok("git status -s; git rev-parse -q --verify CHERRY_PICK_HEAD || echo none"),
+            "none"
+        );
+    });
+}
+
+#[test]
+fn a_work_tree_inside_the_root_that_the_run_removed_comes_back() {
+    each_format(|f| {
+        git(f, "git worktree add -q .trees/c; cd .trees/c; commit theirs; echo x >notes");
+        f.ok("run 'rm -rf .trees .git/worktrees || true; git update-ref -d refs/heads/c'; inbounds undo");
+        assert_eq!(git(f, "cd .trees/c; at; git status -s"), "theirs\n?? notes");
+    });
+}
+
+#[test]
+fn a_root_that_git_has_removed_is_a_work_tree_again() {
+    each_format(|f| {
+        git(f, "git worktree add -q $W/b; cd $W/b; commit mine; echo x >notes; run true");
+        f.ok("git worktree remove --force $W/b; git branch -qD b; inbounds undo --root $W/b");
+        assert_eq!(git(f, "cd $W/b; at; git status -sb"), "mine\n## b\n?? notes");
+    });
+}
+
+#[test]
+fn a_record_that_has_gone_to_another_work_tree_is_left_alone() {
+    each_checkout(|f| {
+        f.ok("git worktree add -q $W/b; cd $W/b; echo x >notes; run true");
+        git(
+            f,
+            "git worktree remove --force $W/b; git worktree add -qb new $O/b; cd $O/b; commit theirs",
+        );
+        f.ok("inbounds undo --root $W/b");
+        assert_eq!(git(f, "cat $W/b/notes; cd $O/b; at; git status -sb"), "x\ntheirs\n## new");
+    });
+}
+
+#[test]
+fn in_a_linked_work_tree_a_commit_alone_makes_a_new_id() {
+    each_checkout(|f| {
+        f.ok("git worktree add -q $W/b; cd $W/b; run 'git commit -qm kept --allow-empty'");
+        f.ok("cd $W/b; run 'git commit -qm junk --allow-empty'; inbounds undo");
+        assert_eq!(git(f, "at b"), "kept");
+    });
+}
+
+#[test]
+fn from_a_subdirectory_it_restores_files_and_says_how_the_branch_has_moved() {
+    each_checkout(|f| {
+        f.ok("cd src; run 'echo junk >main; git commit -qam junk'; echo mine >../conf/app");
+        assert!(f.ok("cd src; inbounds undo").ends_with("Refs left alone:\n  main   1 new commit"));
+        assert_eq!(git(f, "at; cat src/main conf/app"), "junk\ncode\nmine");
+    });
+}
+
+#[test]
+fn a_submodule_goes_back_with_its_parent() {
+    each_checkout(|f| {
+        f.ok("git clone -q . $O/library; git submodule add -q $O/library; git commit -qm library");
+        let before = state(&f.root);
+        f.ok("run 'cd library; echo junk >src/main; git commit -qam junk'");
+        assert_eq!(changed_paths(f, ""), [".git/modules/library", "library/src/main"]);
+        f.ok("inbounds undo");
+        assert_state(&f.root, &before, "");
+    });
+}
+
+#[test]
+fn gits_lock_files_are_removed_and_never_restored() {
+    each_checkout(|f| {
+        f.ok("touch .git/index.lock Cargo.lock; run 'rm .git/index.lock Cargo.lock; touch .git/HEAD.lock'");
+        assert_eq!(f.ok("inbounds undo >&2; find . -name '*.lock'"), "./Cargo.lock");
+    });
+}
+
+#[test]
+fn a_reftable_that_git_has_locked_is_left_alone() {
+    one_checkout(|f| {
+        if use_git_with_reftables(f) {
+            f.ok("rm -rf .git; git init -q --ref-format=reftable; git add .; git commit -qm first");
+            f.ok("git worktree add -q $W/b; run 'git commit -qm junk --allow-empty'");
+            f.sh("touch .git/reftable/tables.list.lock; inbounds undo").exits(125, "it is locked");
+            assert_eq!(git(f, "at; rm .git/reftable/*.lock; inbounds undo >&2; at"), "junk\nfirst");
+        }
+    });
+}

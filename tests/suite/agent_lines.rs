@@ -138,3 +138,12 @@ fn the_example_of_a_preset_of_ones_own_works() {
         assert_eq!(f.ok(&format!("{prepare}\n{}", example("-p bot"))), "template\n\nEROFS");
     });
 }
+
+#[test]
+fn claudes_state_file_can_be_replaced_once_it_has_been_moved() {
+    each_user(|f| {
+        let save = "ib -p claude -- sh -c 'cd ${CLAUDE_CONFIG_DIR:-~}; touch ~/.claude/new; op rename ~/.claude/new .claude.json'";
+        assert_ne!(f.ok(save), "ok");
+        assert_eq!(f.ok(&format!("{}\n{save}", example("mv ~/.claude.json"))), "ok");
+    });
+}

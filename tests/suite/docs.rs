@@ -32,12 +32,13 @@ fn help_the_parser_and_the_manual_name_the_same_flags() {
         let output = Command::new(&tools()[0]).arg(format!("--{flag}=x")).output().unwrap();
         assert!(!String::from_utf8_lossy(&output.stderr).contains("unknown option"), "{flag}");
     }
-    let policy = project_file("man/inbounds-policy.5");
-    let mentioned = policy.lines().filter_map(|line| line.strip_prefix(".Fl -")?.split(' ').next());
+    let pages =
+        ["inbounds.1", "inbounds.7", "inbounds-policy.5", "inbounds-presets.7"].map(page).concat();
+    let mentioned = pages.lines().filter_map(|line| line.strip_prefix(".Fl -")?.split(' ').next());
     assert_eq!(
-        mentioned.filter(|flag| !flags.contains(flag)).collect::<BTreeSet<_>>(),
-        ["no-daemon"].into(),
-        "codex's own"
+        mentioned.filter(|flag| !flag.is_empty() && !flags.contains(flag)).collect::<BTreeSet<_>>(),
+        ["continue", "skip-trust"].into(),
+        "the agents' own"
     );
 }
 
@@ -70,7 +71,7 @@ fn page(name: &str) -> String {
 }
 
 /// A preset's listing in the manual, as lines of a key, a whole path, and what becomes of the path
-/// if it is absent. The start of PRESETS in inbounds-policy(5) describes the form.
+/// if it is absent. The start of inbounds-presets(7) describes the form.
 fn read_listing(listing: &str) -> BTreeSet<String> {
     const KEYS: [&str; 8] = ["in", "use", "env", "write", "protect", "hide", "scratch", "overlay"];
     let (mut key, mut base, mut found) = ("", "", BTreeSet::new());
@@ -113,8 +114,8 @@ fn expected_listing(preset: &Value) -> BTreeSet<String> {
 }
 
 #[test]
-fn the_policy_manual_lists_what_each_preset_holds() {
-    let manual = page("inbounds-policy.5");
+fn the_presets_page_lists_what_each_preset_holds() {
+    let manual = page("inbounds-presets.7");
     let listed: Value = serde_json::from_str(&inbounds(&["--list-presets", "--json"])).unwrap();
     for preset in listed["presets"].as_array().unwrap() {
         let name = preset["name"].as_str().unwrap();
@@ -150,8 +151,9 @@ fn the_man_pages_are_clean() {
     if have_programs(&["mandoc"]) {
         let pages = Path::new(env!("CARGO_MANIFEST_DIR")).join("man");
         let output = Command::new("mandoc")
-            .args(["-Tlint", "inbounds.1", "inbounds-policy.5"])
-            .current_dir(pages)
+            .arg("-Tlint")
+            .args(pages.read_dir().unwrap().map(|entry| entry.unwrap().file_name()))
+            .current_dir(&pages)
             .output()
             .unwrap();
         // Whether this host has the other projects' pages is no fault of ours.
@@ -170,11 +172,10 @@ fn the_man_pages_are_clean() {
 /// `cargo run` it stands for the binary.
 const TOOL: &str = r#"#!/bin/sh
 if [ "$1" = run ]; then shift 4; exec inbounds "$@"; fi
-touch build/in && echo landed; touch ../out 2>/dev/null || echo refused
+mkdir -p build; touch build/in && echo landed; touch ../out 2>/dev/null || echo refused
 "#;
 
-/// `.ci/run` runs the README's first two examples with the real cargo, and `snapshot.rs` runs
-/// the lines for snapshots.
+/// `.ci/run` also runs the README's first two examples with the real cargo.
 #[test]
 fn the_shell_examples_run() {
     if !have_programs(&["git"]) {
@@ -184,18 +185,16 @@ fn the_shell_examples_run() {
     let mut examples = blocks(&readme, "```sh\n", "```");
     assert_eq!(examples.remove(1), "cargo test\n");
     examples.extend(blocks(&manual, ".Bd -literal -offset 2n\n", ".Ed"));
-    examples.retain(|example| !example.starts_with("# List"));
     assert_eq!(examples.len(), 12);
     each_user(|f| {
         f.git_init();
         f.write("$W/tool", TOOL);
         f.ok("for tool in cargo claude npm make; do install $W/tool $W/bin/$tool; done
-            mkdir -p ~/.ssh ~/.local/bin; git worktree add -q $W/linked; mkdir $W/linked/target $W/linked/build");
+            mkdir -p ~/.ssh ~/.local/bin; touch ~/.local/bin/claude; git worktree add -q $W/linked; mkdir $W/linked/target $W/linked/build");
         for example in &examples {
             let output = f.ok(&format!("cd $W/linked; {example}"));
             let ending = match example {
                 _ if example.contains("git commit") => "] Try",
-                _ if example.starts_with("mv ") => continue,
                 _ => "landed\nrefused",
             };
             assert!(output.ends_with(ending), "{example}{output}");

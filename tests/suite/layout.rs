@@ -131,3 +131,43 @@ fn only_the_command_line_prints() {
         files.keys()
     );
 }
+
+/// Each file counts for the row of SECURITY.md that names it most closely, or for none if that is
+/// in the column of what is left out.
+#[test]
+fn the_line_counts_for_auditors_are_true() {
+    let page = project_file("SECURITY.md");
+    let table = page.lines().skip_while(|line| !line.contains("| Read in `src` |")).skip(2);
+    let rows: Vec<Vec<&str>> = table
+        .take_while(|line| line.starts_with('|'))
+        .map(|line| line.split('|').collect())
+        .collect();
+    let mut parts: BTreeMap<String, Option<usize>> = BTreeMap::new();
+    for (index, row) in rows.iter().enumerate() {
+        let names =
+            |cell: &str| cell.split('`').skip(1).step_by(2).map(String::from).collect::<Vec<_>>();
+        let (plain, nested) = row[2].split_once("in `plan/restrictions`:").unwrap_or((row[2], ""));
+        parts.extend(names(plain).into_iter().map(|name| (name, Some(index))));
+        parts.extend(
+            names(nested).iter().map(|name| (format!("plan/restrictions/{name}"), Some(index))),
+        );
+        parts.extend(names(row[3]).into_iter().map(|name| (name, None)));
+    }
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    assert_eq!(parts.keys().find(|name| !top.join(name).exists()), None);
+    let mut counted = vec![0_usize; rows.len()];
+    for (path, text) in sources() {
+        let nearest = Path::new(&path).ancestors().find_map(|part| parts.get(part.to_str()?));
+        if let Some(&Some(index)) = nearest {
+            counted[index] += text.lines().count();
+        }
+    }
+    let stated: Vec<usize> =
+        rows.iter().map(|row| row[4].trim().replace(',', "").parse().unwrap()).collect();
+    let is_close =
+        |(stated, counted): (&usize, &usize)| stated.abs_diff(*counted) * 100 <= counted * 3;
+    assert!(
+        rows.len() == 4 && stated.iter().zip(&counted).all(is_close),
+        "{stated:?} should be {counted:?}"
+    );
+}

@@ -26,7 +26,7 @@ fn forbidden() -> Vec<(&'static str, c_long)> {
 
 #[test]
 fn the_source_and_the_manual_list_the_forbidden_calls() {
-    let manual = project_file("man/inbounds.1");
+    let manual = project_file("man/inbounds.7");
     let source = project_file("src/boundary/linux/seccomp.rs");
     let list = source.split_once("const FORBIDDEN").unwrap().1.split_once("];").unwrap().0;
     let architecture_only = if cfg!(target_arch = "x86_64") { 0 } else { 2 };

@@ -203,29 +203,38 @@ fn the_shell_examples_run() {
     });
 }
 
-/// Each command prints what the README shows beneath it, but for the digits of a hash or a time.
-/// uv and claude are stand-ins, so what is shown of uv's output is not compared.
+/// Stands for the agent of the README's day.
+const AGENT: &str = "#!/bin/sh
+echo new >app.py; git commit -qam 'Greet the world'
+rm dev.db; echo 'export DEBUG=1' >.envrc; echo plan >~/PLAN.md";
+
+/// On a terminal, each command prints what the README shows beneath it, except for the times.
 #[test]
 fn the_readmes_transcript_is_real() {
-    if !have_programs(&["git"]) {
+    if !have_programs(&["git", "script"]) || !have("overlays", kernel_has_overlays()) {
         return;
     }
-    let readme = project_file("README.md");
-    let steps: Vec<&str> = blocks(&readme, "```console", "```")[0].split("\n$ ").skip(1).collect();
+    let transcript = blocks(&project_file("README.md"), "```console", "```").concat();
+    let steps: Vec<&str> = transcript.split("\n$ ").skip(1).collect();
     assert_eq!(steps.len(), 4);
-    let masked = |text: &str| text.trim().replace(|c: char| c.is_ascii_hexdigit(), "0");
+    let without_times = |text: &str| -> Vec<String> {
+        text.trim().lines().map(|line| line.split(" 20").next().unwrap().to_owned()).collect()
+    };
     each_user(|f| {
+        f.ok("echo old >app.py; echo dev.db >.gitignore; echo rows >dev.db");
         f.git_init();
-        f.ok("mkdir ~/src; cp -a $R ~/src/site; touch ~/.bashrc; ln -s /bin/true $W/bin/claude");
-        f.write("$W/bin/uv", "#!/bin/sh\nmkdir -p ~/.cache/uv .venv");
-        f.ok("chmod +x $W/bin/uv");
+        f.write("$W/bin/claude", AGENT);
+        f.ok("chmod +x $W/bin/claude; mkdir ~/src; cp -a $R ~/src/site; touch ~/.bashrc");
         for step in &steps {
-            let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
-            let shown = if command.contains("-- uv ") { "" } else { shown };
-            let printed = f.sh(&format!("cd ~/src/site; exec 2>&1; {command}")).out;
+            let (command, shown) = step.split_once('\n').unwrap();
+            f.write("$W/step", command);
+            let printed = f.sh("cd ~/src/site; script -qc 'sh $W/step' /dev/null").out;
             let printed = printed.replace(&f.expand("$HOME"), "/home/dev");
-            assert_eq!(masked(&printed), masked(shown), "{command}\n{printed}");
+            // A slow machine says that it is still saving.
+            let mut printed = without_times(&printed);
+            printed.retain(|line| !line.contains("Ctrl-C"));
+            assert_eq!(printed, without_times(shown), "{command}");
         }
-        f.ok("cd; test -e .bashrc -a -e src/site/notes -a -e src/site/.venv -a ! -e .cache");
+        f.ok("cd ~/src/site; test -e ~/.bashrc -a -e notes -a -e dev.db -a ! -e .envrc; grep old app.py");
     });
 }

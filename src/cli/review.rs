@@ -56,9 +56,10 @@ fn diff(flags: DiffFlags) -> Result<u8> {
             "Displaced by the host",
             diff.displaced.as_deref().unwrap_or_default(),
         );
-        if let Some(id) = &diff.before_large_deletion {
-            let undo = history.command("undo");
-            text += &format!("\nMuch was deleted. To go back to before that: {undo} --to {id}\n");
+        if flags.paths.is_empty()
+            && let Some(remedy) = history.recovery(&diff.since)
+        {
+            text += &format!("\nMuch was deleted; {remedy}\n");
         }
         print(&text)?;
     }

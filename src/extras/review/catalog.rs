@@ -108,13 +108,6 @@ impl<'a> Catalog<'a> {
         &self.runs[first.unwrap_or(self.runs.len())..]
     }
 
-    /// The last snapshot after `since` from before a large deletion, unless an undo has followed.
-    pub(super) fn before_large_deletion(&self, since: &Stored) -> Option<&Stored> {
-        let is_start = |it: &Stored| it.id == since.id || it.kind == SnapshotKind::Backup;
-        let later = &self.snapshots[self.snapshots.iter().rposition(is_start)?..];
-        self.record.last_before_large_deletion(later).filter(|it| it.id != since.id)
-    }
-
     pub(super) fn baseline(&self, snapshot: &Stored) -> Result<Baseline> {
         let root = &self.history.root;
         let own_series = open_series(self.history, root)?;

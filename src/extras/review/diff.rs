@@ -43,8 +43,6 @@ pub struct Diff {
     pub(crate) time: u64,
     /// The outermost directories that were added or deleted as a whole, in order.
     pub(crate) whole_directories: Vec<PathBuf>,
-    /// The ID of a later snapshot, after which much was deleted.
-    pub(crate) before_large_deletion: Option<String>,
     /// Whether `diff` and `undo` take this snapshot when they are given no ID.
     pub(crate) is_default: bool,
 }
@@ -102,8 +100,6 @@ impl History {
         diff.displaced = union(runs.iter().map(|run| &run.displaced));
         let warnings = runs.iter().flat_map(|run| &run.warnings);
         diff.warnings.extend(warnings.map(|warning| format!("in the watched run, {warning}")));
-        diff.before_large_deletion =
-            catalog.before_large_deletion(snapshot).map(|it| it.id.clone());
         diff.is_default = catalog.choose(None).is_ok_and(|default| default.id == snapshot.id)
             && self.require_one_run(&catalog, snapshot).is_ok();
         Ok(diff)

@@ -14,6 +14,7 @@
 //! | `repository` | Which part of a shared repository is this work tree's |
 //! | `undo` | What an undo does |
 //! | `restore`, `rewind` | The steps that change files, and those that move single refs |
+//! | `recovery` | After a large deletion, the command that brings back what was lost |
 //! | `prune` | Removing snapshots, and what that would lose |
 //! | `cursor` | Reaching an entry by its path |
 
@@ -24,6 +25,7 @@ mod diff;
 mod history;
 mod patch;
 mod prune;
+mod recovery;
 mod refs;
 mod reftable;
 mod repository;

@@ -20,6 +20,9 @@ use crate::text::{Word, from_bytes};
 /// A tool's state is named down to this depth in the home directory, as `.local/share/uv` is.
 const TOOL_DEPTH: usize = 3;
 
+/// Directories in the home in which each tool has a directory of its own.
+const SHARED_BY_TOOLS: [&str; 5] = [".cache", ".config", ".local", ".local/share", ".local/state"];
+
 /// A new directory stands for all that is in it.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Discarded {
@@ -30,8 +33,20 @@ pub(super) struct Discarded {
 }
 
 impl Discarded {
-    pub(super) fn paths(&self) -> Vec<PathBuf> {
-        self.work.iter().chain(&self.tool_state).map(|word| word.as_path().to_owned()).collect()
+    /// The work, and one path for each tool, so that a tool's logs cannot crowd the work out.
+    pub(super) fn paths(&self, home: Option<&Path>) -> Vec<PathBuf> {
+        let work = self.work.iter().map(|word| word.as_path().to_owned());
+        work.chain(home.into_iter().flat_map(|home| self.tool_directories(home))).collect()
+    }
+
+    /// The entry that each tool has in the home directory, or in a directory that tools share.
+    pub(super) fn tool_directories(&self, home: &Path) -> BTreeSet<PathBuf> {
+        let is_shared = |parent: &Path| {
+            parent == home || SHARED_BY_TOOLS.iter().any(|shared| home.join(shared) == parent)
+        };
+        let is_entry = |path: &&Path| path.parent().is_some_and(is_shared);
+        let entries = self.tool_state.iter().map(|path| path.as_path().ancestors().find(is_entry));
+        entries.flatten().map(Path::to_owned).collect()
     }
 }
 

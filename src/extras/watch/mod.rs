@@ -131,7 +131,8 @@ impl Watch {
         let Some(run) = &self.run else { return Ok(()) };
         let displaced: Vec<PathBuf> =
             findings.displaced.iter().map(|rule| rule.path.clone()).collect();
-        run.record_findings(&findings.discarded.paths(), &displaced, &findings.warnings)
+        let discarded = findings.discarded.paths(self.home.as_deref());
+        run.record_findings(&discarded, &displaced, &findings.warnings)
     }
 
     fn follow_rules(&self, end: &EndOfRun) -> WatchFindings {

@@ -1,7 +1,6 @@
 //! What a person is told when the command has ended. Each subject gets one line at most.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::WatchFindings;
 use super::displaced::Fate;
@@ -15,9 +14,6 @@ use crate::text::{Word, printable, quote};
 
 /// A line names this many things, and counts the rest.
 const MOST_NAMED: usize = 4;
-
-/// Directories in the home in which each tool has a directory of its own.
-const SHARED_BY_TOOLS: [&str; 5] = [".cache", ".config", ".local", ".local/share", ".local/state"];
 
 /// `run` is `None` without a snapshot, and the report then says nothing of the checkout.
 pub(super) fn lines(
@@ -86,11 +82,8 @@ impl ClosingReport<'_> {
             self.lines.push(format!("to see the changes: {}", command("diff", "--since")));
             self.lines.push(format!("to take back the whole run: {}", command("undo", "--to")));
         }
-        if let Some(id) = &diff.before_large_deletion {
-            let undo = history.command("undo");
-            self.lines
-                .push(format!("much was deleted; to go back to before that: {undo} --to {id}"));
-        }
+        self.lines
+            .extend(history.recovery(&diff.since).map(|it| format!("much was deleted; {it}")));
     }
 
     fn add_discarded(&mut self, findings: &WatchFindings) {
@@ -98,8 +91,7 @@ impl ClosingReport<'_> {
         self.add_list("written in an overlay, and now discarded", work.collect());
 
         let (Some(home), state) = (self.home, &findings.discarded.tool_state) else { return };
-        let owners: BTreeSet<PathBuf> =
-            state.iter().map(|path| tool_directory(path.as_path(), home)).collect();
+        let owners = findings.discarded.tool_directories(home);
         let names: Vec<String> = owners.iter().map(|path| self.name(path)).collect();
         if names.is_empty() {
             return;
@@ -149,14 +141,6 @@ fn list(items: &[String]) -> String {
         }
         _ => items.join(", "),
     }
-}
-
-/// The entry that one tool has in the home directory, or in a directory that tools share.
-fn tool_directory(path: &Path, home: &Path) -> PathBuf {
-    let is_shared = |parent: &Path| {
-        parent == home || SHARED_BY_TOOLS.iter().any(|shared| home.join(shared) == parent)
-    };
-    path.ancestors().find(|own| own.parent().is_some_and(is_shared)).unwrap_or(path).to_owned()
 }
 
 /// The built-in presets that grant some of these paths.

@@ -31,6 +31,16 @@ fn tools_state_gets_one_line_with_the_presets_that_would_keep_it() {
 }
 
 #[test]
+fn diff_lists_the_work_and_one_path_for_each_tool() {
+    with_overlays(&["full"], |f| {
+        let inside = "cd; mkdir -p .npm/_logs; touch PLAN.md .npm/_logs/1 .npm/_logs/2";
+        super::during(f, "--preset unattended", inside, "").exits(0, "");
+        let expected = ["$HOME/.npm", "$HOME/PLAN.md"].map(|path| f.path(path));
+        assert_eq!(f.json("inbounds diff --json")["discarded"], serde_json::json!(expected));
+    });
+}
+
+#[test]
 fn what_was_only_opened_or_removed_is_not_named() {
     with_overlays(&["full"], |f| {
         f.ok("touch $O/dir/gone");

@@ -44,20 +44,82 @@ fn its_commands_work_as_they_are_printed() {
     });
 }
 
+/// Runs a command that commits, waits for a checkpoint, and then does `harm`. Gives the remedy.
+fn remedy_after(f: &Fixture, flags: &str, harm: &str) -> String {
+    let inside = format!("echo work >src/main; git commit -qam work; touch done; pause; {harm}");
+    let outside = "saved() { ls $W/saved/root-*/*.checkpoint/done >/dev/null 2>&1; }; await saved";
+    let flags = format!("{WATCHED} --checkpoint-every 200ms {flags}");
+    command_after(&on_a_terminal(f, &flags, &inside, outside), "much was deleted").to_owned()
+}
+
+const STATE: &str = "git fsck; git log -1 --format=%s; cat src/main";
+
 #[test]
 fn after_a_large_deletion_it_names_the_last_checkpoint_before() {
     with_a_terminal(|f| {
-        let inside =
-            "echo work >src/main; git commit -qam work; touch done; pause; rm -rf .git/objects src";
-        let outside = "saved() { test -e $W/saved/*/*.checkpoint/done; }; await saved";
-        let report =
-            on_a_terminal(f, &format!("{WATCHED} --checkpoint-every 200ms"), inside, outside);
-        let undo = command_after(&report, "much was deleted");
-        let diff = || f.sh(command_after(&report, "to see")).exits(1, "").out;
-        assert!(diff().ends_with(undo), "{}", diff());
-        f.ok(undo);
+        f.ok("touch 1 2 3 4 5 6");
+        let remedy = remedy_after(f, "", "rm -rf .git/objects src [1-6]");
+        let diff = || f.sh("inbounds diff --store $W/saved").exits(1, "").out;
+        assert!(diff().ends_with(&format!("to go back to before that: {remedy}")), "{}", diff());
+        f.ok(&remedy);
+        assert_eq!(f.ok(&format!("ls [1-6] | wc -l; {STATE}")), "6\nwork\nwork");
         assert!(!diff().contains("Much was deleted"), "{}", diff());
-        assert_eq!(f.ok("git fsck; git log -1 --format=%s; cat src/main"), "work\nwork");
+    });
+}
+
+#[test]
+fn the_remedy_for_a_few_lost_paths_keeps_later_work() {
+    with_a_terminal(|f| {
+        let remedy = remedy_after(f, "", "rm -rf .git/objects src; echo later | tee new conf/app");
+        assert!(remedy.ends_with(" -- .git src"), "{remedy}");
+        f.ok(&remedy);
+        assert_eq!(f.ok(&format!("{STATE} new conf/app")), "work\nwork\nlater\nlater");
+    });
+}
+
+#[test]
+fn a_repository_that_was_made_anew_counts_as_deleted() {
+    with_a_terminal(|f| {
+        let harm = "git init -q fresh; git -C fresh commit -q --allow-empty -m fresh
+            for part in objects refs logs index; do rm -rf .git/$part; mv fresh/.git/$part .git; done; rm -rf fresh";
+        let inside = format!("echo work >src/main; git commit -qam work; pause; {harm}");
+        let outside = "saved() { grep -qs $(git rev-parse HEAD) $W/saved/*/*/.git/refs/heads/main; }; await saved";
+        f.ok(command_after(&on_a_terminal(f, WATCHED, &inside, outside), "much was deleted"));
+        assert_eq!(f.ok(STATE), "work\nwork");
+    });
+}
+
+#[test]
+fn rewriting_history_is_no_deletion() {
+    with_a_terminal(|f| {
+        for inside in
+            ["git commit -q --amend -m other", "git reflog expire --expire=all --all; git gc -q"]
+        {
+            let report = on_a_terminal(f, WATCHED, &format!("{inside}; date +%N >new"), "");
+            assert!(report.ends_with(&f.expand("inbounds undo --store $W/saved")), "{report}");
+        }
+    });
+}
+
+#[test]
+fn the_remedy_brings_back_the_commits_of_every_work_tree() {
+    with_a_terminal(|f| {
+        f.ok("mv $R $W/main; cd $W/main; git worktree add -q $R; git worktree add -q -b team/other $W/other
+            cd $W/other; git commit -q --allow-empty -m others; echo draft >notes");
+        f.ok(&remedy_after(f, "--preset git", "rm -rf $W/main/.git 2>/dev/null; echo later >new"));
+        assert_eq!(f.ok(&format!("{STATE} new")), "work\nwork\nlater");
+        assert_eq!(f.ok("cd $W/other; git log -1 --format=%s; git status -s"), "others\n?? notes");
+    });
+}
+
+#[test]
+fn the_remedy_works_from_another_directory() {
+    with_a_terminal(|f| {
+        f.ok("mkdir 'a b'; cd 'a b'; touch 1 2 3 4 5 6");
+        f.write("$W/launch", format!("cd src; exec ib {WATCHED} -- rm -rf '../a b'"));
+        let report = f.ok("SHELL=/bin/sh script -qec 'sh $W/launch' /dev/null").replace('\r', "");
+        f.ok(&format!("cd src; {}", command_after(&report, "much was deleted")));
+        assert!(f.path("a b/6").exists());
     });
 }
 

@@ -10,6 +10,17 @@ pub(super) fn holds_any(path: &Path, characters: &[u8]) -> bool {
     path.as_os_str().as_encoded_bytes().iter().any(|byte| characters.contains(byte))
 }
 
+/// Whether a path holds `!(`, `@(` or another start of bash's extended patterns.
+pub(super) fn is_extended_pattern(path: &Path) -> bool {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    bytes.windows(2).any(|pair| b"!@+*?".contains(&pair[0]) && pair[1] == b'(')
+}
+
+/// Brackets do not count, because they occur in real names.
+pub(super) fn is_surely_a_pattern(path: &Path) -> bool {
+    holds_any(path, b"*?{") || is_extended_pattern(path)
+}
+
 /// What to write instead, if a path or pattern is spelt in a way that only a shell would expand.
 pub(super) fn unexpanded(path: &Path) -> Option<&'static str> {
     let bytes = path.as_os_str().as_encoded_bytes();
@@ -17,7 +28,7 @@ pub(super) fn unexpanded(path: &Path) -> Option<&'static str> {
     if bytes.contains(&b'$') || has_user {
         return Some("let the shell expand the variable, or write ~/ for the home directory");
     }
-    if bytes.windows(2).any(|pair| b"!@+*?".contains(&pair[0]) && pair[1] == b'(') {
+    if is_extended_pattern(path) {
         return Some(
             "!(...), @(...) and their kin are not supported, so give each pattern, and leave \
              matches out with --except-glob or \"except\"",

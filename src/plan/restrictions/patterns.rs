@@ -9,7 +9,7 @@ use crate::host::pattern::{Dialect, Pattern};
 use crate::host::{Found, look, unless_absent};
 use crate::plan::candidate::{Lookup, refusal};
 use crate::plan::site::Site;
-use crate::plan::spelling::unexpanded;
+use crate::plan::spelling::{is_extended_pattern, unexpanded};
 use crate::policy::Need;
 use crate::text::quote;
 
@@ -33,8 +33,9 @@ pub(super) fn add(
     if !pattern.has_wildcard() {
         // The match itself may be a symlink, and is not followed here.
         let directory = base.file_name().and(base.parent()).unwrap_or(&base);
-        if out.find(directory, &searching).is_some() && !(pattern.wants_directory && base.is_file())
-        {
+        let is_wrong_kind =
+            pattern.wants_directory && base.metadata().is_ok_and(|data| !data.is_dir());
+        if out.find(directory, &searching).is_some() && !is_wrong_kind {
             matches.push(base);
         }
     } else if let Some(Found { path, object, links, .. }) = out.find(&base, &searching) {
@@ -68,7 +69,12 @@ pub(super) fn add(
     for exception in except {
         let refuse = |why: &str| refuse(&format!("in the exception {}, {why}", quote(exception)));
         let (pattern, base) = parse(site, exception).map_err(refuse)?;
+        let count = matches.len();
         leave_out(site, &pattern, &base, &mut matches);
+        if count > 0 && matches.len() == count && is_extended_pattern(exception) {
+            let why = "!(...), @(...) and their kin are not supported; give each exception";
+            out.warn(refuse(why).to_string());
+        }
     }
     for path in &matches {
         add_match(out, path, &base_links, rule, &searching);

@@ -9,13 +9,13 @@ use super::patterns;
 use crate::boundary::{Creation, Kind, Object, Obstacle};
 use crate::error::{Result, describe};
 use crate::host::permissions::is_closed_for_good;
-use crate::host::walk::is_dot_dot_after_missing;
+use crate::host::walk::{Reach, is_dot_dot_after_missing};
 use crate::host::{Found, is_absent};
 use crate::paths::same;
 use crate::plan::SHARED_MEMORY;
 use crate::plan::candidate::{Lookup, Outcome, Placeholder, Scope, refusal};
 use crate::plan::grants::devices;
-use crate::plan::spelling::{absent, holds_any, misspelling};
+use crate::plan::spelling::{absent, is_surely_a_pattern, misspelling};
 use crate::policy::{IfMissing, MOST_RULES, Naming, Need, Origin, Request};
 
 pub(super) fn add(out: &mut Collector<'_>, requests: Vec<Request>) -> Result<()> {
@@ -52,7 +52,16 @@ fn add_path(
     let (access, origin) = (rule.limit.access(), rule.origin.clone());
     let refuse = |why: &dyn Display| refusal(access, spelled, &origin, why);
     let absolute = out.site.anchor(spelled).map_err(|why| refuse(&why))?;
-    let found = match out.site.resolver.find(&absolute) {
+    let found = out.site.resolver.find(&absolute);
+    let is_tools_directory =
+        !origin.is_users() && rule.limit == Limit::Scratch && if_missing == IfMissing::Create;
+    let is_directory_or_absent =
+        found.as_ref().is_ok_and(|found| found.object.is_none_or(|it| it.kind == Kind::Directory));
+    if is_tools_directory && !is_directory_or_absent && is_blocked_by_a_file(out, &absolute) {
+        out.add(absolute, &rule, Lookup::Settled(Outcome::Skipped), &[]);
+        return Ok(());
+    }
+    let found = match found {
         Ok(found) => found,
         Err(cause) if if_missing == IfMissing::Error => {
             return Err(refuse(&format_args!("{}; check the path", describe(&cause))));
@@ -89,8 +98,9 @@ fn add_path(
         (None, IfMissing::Error) => return Err(refuse(&absent(spelled, &path, access, &origin))),
         (None, IfMissing::Skip) => Lookup::Settled(Outcome::Skipped),
         // Do not create a file named `*.env`: later launches would find it and stop warning.
-        // Brackets do occur in real names.
-        _ if advice.is_some() && holds_any(&doubtful, b"*?{") => Lookup::Settled(Outcome::Skipped),
+        _ if advice.is_some() && is_surely_a_pattern(&doubtful) => {
+            Lookup::Settled(Outcome::Skipped)
+        }
         (None, IfMissing::Create) => placeholder(&path, missing, None, rule.need),
         (None, IfMissing::CreateFile(text)) => placeholder(&path, missing, Some(text), rule.need),
     };
@@ -119,6 +129,14 @@ fn add_path(
         out.add(path, &rule, lookup, &links);
     }
     Ok(())
+}
+
+/// Whether a file that the command cannot remove from the host keeps `path` from being a directory.
+fn is_blocked_by_a_file(out: &Collector<'_>, path: &Path) -> bool {
+    let Ok(Reach { found, .. }) = out.site.resolver.reach(path) else { return false };
+    let mut steps = found.links.iter().map(|link| &link.path).chain([&found.path]);
+    found.object.is_some_and(|object| object.kind != Kind::Directory)
+        && !steps.any(|step| out.grants.include(step))
 }
 
 /// For a path whose last `missing` names are absent. `content` is a file's, or `None` for a directory.

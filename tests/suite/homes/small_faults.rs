@@ -78,3 +78,29 @@ fn a_policy_can_change_many_variables() {
         assert_eq!([named("OLD="), named("KEPT=")], [["OLD=new"], ["KEPT=yes"]]);
     });
 }
+
+#[test]
+fn an_extended_pattern_in_an_exception_draws_a_warning() {
+    each_user(|f| {
+        f.sh("ib --protect-glob '*' --except-glob '@(src|conf)' -- true")
+            .exits(0, "give each exception");
+    });
+}
+
+#[test]
+fn no_placeholder_is_named_after_an_extended_pattern() {
+    each_user(|f| {
+        f.policy(
+            r#"{"version": 1, "hide": [{"path": ".env.!(example)", "if_missing": "create"}]}"#,
+        );
+        f.sh("ib --policy $W/p.json -- true").exits(0, "is skipped");
+        assert!(!f.path(".env.!(example)").exists());
+    });
+}
+
+#[test]
+fn a_trailing_slash_matches_no_fifo() {
+    each_user(|f| {
+        assert_eq!(f.ok("mkfifo pipe; ib --hide-glob pipe/ -- stat -c %F pipe"), "fifo");
+    });
+}

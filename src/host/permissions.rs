@@ -36,7 +36,7 @@ pub(crate) fn is_closed_for_good(directory: &Path) -> bool {
 }
 
 /// Whether the caller can write in a directory, or could after changing its mode.
-pub(crate) fn could_be_opened(directory: &Path) -> bool {
+pub(crate) fn could_be_made_writable(directory: &Path) -> bool {
     #[cfg(unix)]
     if fs::statvfs(directory).is_ok_and(|all| all.f_flag.contains(fs::StatVfsMountFlags::RDONLY)) {
         return false;

@@ -46,6 +46,9 @@ impl Scope {
     pub(super) const DISCARDED: Self = Self(&[Overlay, Scratch]);
     /// Where the host's files would be out of sight.
     pub(super) const CONCEALED: Self = Self(&[Scratch, Hide]);
+    pub(super) const OVERLAID: Self = Self(&[Overlay]);
+    pub(super) const IN_SCRATCH: Self = Self(&[Scratch]);
+    pub(super) const READ_ONLY: Self = Self(&[Protect]);
 
     /// Whether it is `WRITABLE` or wider, as the scope of every rule that the user wrote is.
     pub(super) fn is_wide(self) -> bool {

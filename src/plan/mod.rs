@@ -215,7 +215,7 @@ enum Advice {
         path: PathBuf,
         warning: String,
     },
-    /// For a path whose own rule has the origin `by`.
+    /// For a path that is read-only through a rule with the origin `by`.
     IfProtected {
         path: PathBuf,
         by: String,
@@ -231,7 +231,7 @@ impl Advice {
             }
             Self::IfProtected { path, by, warning } => spec
                 .rule_for(&path)
-                .is_some_and(|rule| rule.path == path && rule.origin == by)
+                .is_some_and(|rule| rule.access == Access::Protect && rule.origin == by)
                 .then_some(warning),
         }
     }

@@ -130,7 +130,7 @@ fn the_deepest_rule_wins_and_one_that_changes_nothing_is_no_rule() {
 fn a_scoped_rule_applies_only_where_its_scope_says() {
     for (scope, applies_beneath) in [
         (Scope::GRANTED, &[Write][..]),
-        (Scope(&[Overlay]), &[Overlay]),
+        (Scope::OVERLAID, &[Overlay]),
         (Scope::DISCARDED, &[Overlay, Scratch]),
         (Scope::WRITABLE, &[Write, Overlay]),
     ] {
@@ -146,7 +146,7 @@ fn a_scoped_rule_applies_only_where_its_scope_says() {
         }
     }
     // The home's entries stay read-only beneath an overlay, but the root among them does not.
-    let entry = preset(Protect, "/r").only(Scope(&[Overlay]));
+    let entry = preset(Protect, "/r").only(Scope::OVERLAID);
     check(Layers::Full, &[(root(), "rule"), (entry, "redundant")]);
 }
 

@@ -5,8 +5,8 @@ mod caches;
 mod collector;
 mod defaults;
 mod git;
+mod jj_and_hg;
 mod mounts;
-mod other_systems;
 mod patterns;
 mod policy_files;
 mod requests;
@@ -62,20 +62,23 @@ impl Inputs<'_> {
 
         let mut out = Collector::new(site, grants, &mut remarks);
         requests::add(&mut out, requests)?;
+        let mut candidates = out.finish();
+
+        let mut out = Collector::new(site, grants, &mut remarks);
         let trees = git::add(&mut out, selection, repository);
         policy_files::guard(&mut out, self)?;
         defaults::add(&mut out, enforcer, isolate);
         if let Some(origin) = throwaway {
-            throwaway::add(&mut out, origin, repository);
-            other_systems::add(&mut out, origin);
+            throwaway::add(&mut out, &candidates, origin, repository);
+            jj_and_hg::add(&mut out, origin);
         }
         let store = match selection.snapshot()? {
             Some((path, origin)) => Some(store::add(&mut out, &path, origin, enforcer)?),
             None => None,
         };
-        let mut candidates = out.finish();
+        candidates.extend(out.finish());
 
-        // The second round depends on what the first has overlaid or put out of sight.
+        // The last round depends on what the earlier ones have overlaid or put out of sight.
         let mut out = Collector::new(site, grants, &mut remarks);
         let host_mounts = mounts::add(&mut out, &candidates, enforcer, cover_proc)?;
         work_trees::add(&mut out, &candidates, &trees, throwaway);

@@ -58,7 +58,7 @@ pub(super) fn add(
         if overlays.iter().any(|overlay| within(&path, overlay) && !same(&path, overlay)) {
             // A mount that cannot be looked up gets no rule. The boundary keeps it read-only too.
             if out.site.resolver.find(&path).is_ok() {
-                out.add_if_present(&path, &protection(Need::Incidental, Scope(&[Access::Overlay])));
+                out.add_if_present(&path, &protection(Need::Incidental, Scope::OVERLAID));
             }
             beneath_overlays.push(path);
         }

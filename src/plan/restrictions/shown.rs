@@ -1,12 +1,13 @@
 //! What stays in sight inside scratch space and hidden directories, although no rule names it.
 
+use std::collections::{BTreeSet, HashSet};
 use std::env;
 use std::path::{Path, PathBuf};
 
 use super::collector::{Collector, Restriction};
 use crate::boundary::{Access, Kind};
 use crate::host::{Found, look};
-use crate::paths::{same, within};
+use crate::paths::same;
 use crate::plan::candidate::{Candidate, Lookup, Scope};
 use crate::policy::{Need, Origin};
 
@@ -14,14 +15,18 @@ use crate::policy::{Need, Origin};
 /// reach `~/.gitconfig` under that name, if it is a symlink in a home that is scratch space.
 pub(super) fn add_links(out: &mut Collector<'_>, others: &[Candidate]) {
     let rule = Restriction::protect(&Origin::Default, Need::Incidental, Scope::CONCEALED);
-    let shows = |c: &&Candidate| {
+    let shows_its_path = |c: &&Candidate| {
         c.claim.access != Access::Hide && c.claim.scope == Scope::EVERYWHERE && c.will_exist()
     };
-    let is_concealed =
-        |link: &Path| others.iter().any(|c| c.claim.access.conceals() && within(link, &c.path));
-    let grants = out.grants;
-    for link in others.iter().chain(grants.iter()).filter(shows).flat_map(|c| &c.links) {
-        if is_concealed(link)
+    let shown = others.iter().chain(out.grants.iter()).filter(shows_its_path);
+    let links: BTreeSet<&PathBuf> = shown.flat_map(|c| &c.links).collect();
+    if links.is_empty() {
+        return;
+    }
+    let concealing = others.iter().filter(|c| c.claim.access.conceals());
+    let concealed: HashSet<&Path> = concealing.map(|c| c.path.as_path()).collect();
+    for link in links {
+        if link.ancestors().any(|above| concealed.contains(above))
             && let Some((object, _)) = out.or_fail(look(link), link, &rule)
         {
             out.add(link.clone(), &rule, Lookup::Found(object), &[]);
@@ -36,20 +41,22 @@ pub(super) fn add_named_by_environment(
     others: &[Candidate],
     throwaway: &Origin,
 ) {
-    let is_its_scratch =
+    let is_throwaways_scratch =
         |c: &&Candidate| c.claim.access == Access::Scratch && c.claim.origin == *throwaway;
-    let scratch: Vec<&Candidate> = others.iter().filter(is_its_scratch).collect();
-    // Other entries are not looked up, as their file systems may be slow.
-    let is_spelt_in_scratch = |path: &Path| {
+    let scratch: Vec<&Candidate> = others.iter().filter(is_throwaways_scratch).collect();
+    // The other entries of `PATH` are not looked up, as their file systems may be slow.
+    let is_spelt_in_scratch = |path: &PathBuf| {
         let mut starts = scratch.iter().flat_map(|c| c.links.iter().chain([&c.path]));
-        path.is_absolute() && starts.any(|start| path.starts_with(start))
+        starts.any(|start| path.starts_with(start))
     };
     let programs = env::var_os("PATH").unwrap_or_default();
-    let cookie = env::var_os("XAUTHORITY").map(|path| (PathBuf::from(path), Kind::File));
-    let named = env::split_paths(&programs).map(|path| (path, Kind::Directory)).chain(cookie);
+    let programs = env::split_paths(&programs).filter(is_spelt_in_scratch);
+    let cookie = env::var_os("XAUTHORITY").map(PathBuf::from).filter(|path| path.is_absolute());
+    let named =
+        programs.map(|path| (path, Kind::Directory)).chain(cookie.map(|path| (path, Kind::File)));
 
-    let rule = Restriction::protect(throwaway, Need::Incidental, Scope(&[Access::Scratch]));
-    for (spelled, kind) in named.filter(|(path, _)| is_spelt_in_scratch(path)) {
+    let rule = Restriction::protect(throwaway, Need::Incidental, Scope::IN_SCRATCH);
+    for (spelled, kind) in named {
         if let Ok(Found { path, object: Some(object), links, .. }) =
             out.site.resolver.find(&spelled)
             && object.kind == kind

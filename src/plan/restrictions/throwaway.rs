@@ -9,16 +9,21 @@ use std::path::Path;
 
 use super::caches;
 use super::collector::{Collector, Restriction};
-use crate::boundary::{Access, Kind};
+use crate::boundary::Kind;
 use crate::host::git::discovery::Repository;
 use crate::host::{look, unless_absent};
 use crate::paths::within;
-use crate::plan::candidate::{Lookup, Scope};
+use crate::plan::candidate::{Candidate, Lookup, Scope};
 use crate::policy::{Need, Origin};
 
-pub(super) fn add(out: &mut Collector<'_>, origin: &Origin, repository: &Repository) {
+pub(super) fn add(
+    out: &mut Collector<'_>,
+    requested: &[Candidate],
+    origin: &Origin,
+    repository: &Repository,
+) {
     let protection = |need: Need, scope: Scope| Restriction::protect(origin, need, scope);
-    let required = protection(Need::Required, Scope(&[Access::Overlay]));
+    let required = protection(Need::Required, Scope::OVERLAID);
     let home = out.site.home.clone().and_then(|home| out.find(&home, &required));
     // Protecting what holds the home directory would take the overlay itself away.
     let holds_home = |path: &Path| home.as_ref().is_some_and(|home| within(&home.path, path));
@@ -27,7 +32,7 @@ pub(super) fn add(out: &mut Collector<'_>, origin: &Origin, repository: &Reposit
         out.add_if_present(path, &protection(Need::Required, Scope::DISCARDED));
     }
     let Some(home) = &home else { return };
-    let (caches, home) = (caches::add(out, origin, home), &home.path);
+    let (caches, home) = (caches::add(out, requested, origin, home), &home.path);
     // Before modules, Go had people keep their checkouts here.
     out.add_if_present(&home.join("go/src"), &required);
 
@@ -39,7 +44,7 @@ pub(super) fn add(out: &mut Collector<'_>, origin: &Origin, repository: &Reposit
             continue;
         }
         // What cannot be looked up is typically a dead mount, which takes no writes either.
-        let wanted = protection(Need::Wanted, Scope(&[Access::Overlay]));
+        let wanted = protection(Need::Wanted, Scope::OVERLAID);
         let Some((object, _)) = out.or_fail(unless_absent(look(&path)), &path, &wanted).flatten()
         else {
             continue;

@@ -161,3 +161,68 @@ fn a_linked_runtime_directory_is_private() {
         );
     });
 }
+
+#[test]
+fn the_users_protection_of_a_cache_holds() {
+    for (setup, flags) in [
+        ("mkdir ~/.cache", "--protect ~"),
+        ("ln -s $O/dir ~/.cache", "--protect $O"),
+        ("ln -s $O/dir ~/.cache", "--protect ~"),
+    ] {
+        each_user(|f| {
+            f.ok(setup);
+            let launcher = format!("XDG_CACHE_HOME=~/.cache {THROWAWAY} {flags}");
+            f.refuses(&launcher, "$HOME/.cache/", "op create ~/.cache/new");
+        });
+    }
+}
+
+#[test]
+fn a_cache_that_is_linked_into_scratch_space_is_empty_and_takes_writes() {
+    each_user(|f| {
+        f.ok("ln -s $O/dir ~/.cache; touch $O/dir/old");
+        let script = "mkdir -p ~/.cache/tool; ls ~/.cache/";
+        assert_eq!(
+            f.ok(&format!("XDG_RUNTIME_DIR=$O {THROWAWAY} -- sh -c '{script}' 2>&1")),
+            "tool"
+        );
+        assert_eq!(f.ok("ls $O/dir"), "old");
+    });
+}
+
+#[test]
+fn a_checkout_that_a_link_in_the_cache_leads_to_stays_read_only() {
+    each_user(|f| {
+        f.ok("mkdir ~/.cache; git init -q ~/project; ln -s ../project ~/.cache/link");
+        f.refuses(THROWAWAY, "$HOME/project", "op create ~/project/new");
+    });
+}
+
+#[test]
+fn a_moved_cache_that_takes_no_writes_on_the_host_takes_none_inside() {
+    if !have("root", is_root()) {
+        return;
+    }
+    unprivileged(|f| {
+        f.ok("ln -s $O/dir ~/.cache");
+        std::os::unix::fs::chown(f.path("$O/dir"), Some(0), Some(0)).unwrap();
+        assert_eq!(f.ok(&format!("{THROWAWAY} -- op create ~/.cache/new")), "EROFS");
+    });
+}
+
+#[test]
+fn it_starts_where_a_file_stands_in_place_of_a_tools_directory() {
+    each_user(|f| {
+        f.ok("touch ~/.m2; ln -s /dev/null ~/.gradle; mkdir ~/.cache; touch ~/.cache/bazel");
+        assert_eq!(f.ok(&format!("{THROWAWAY} -- op mkdir ~/.cache/tool 2>&1")), "ok");
+    });
+}
+
+#[test]
+fn the_x11_cookie_is_shown_behind_a_link_in_the_home() {
+    each_user(|f| {
+        f.ok("ln -s $O/file ~/.Xauthority");
+        let launcher = format!("XDG_RUNTIME_DIR=$O XAUTHORITY=~/.Xauthority {THROWAWAY}");
+        assert_eq!(f.ok(&format!("{launcher} -- cat ~/.Xauthority")), "original");
+    });
+}

@@ -9,7 +9,7 @@ use super::RegisteredTree;
 use super::configuration::{Configured, HooksPath};
 use crate::boundary::{Creation, Kind, Obstacle};
 use crate::host::git::config::LARGEST;
-use crate::host::permissions::{can_write, could_be_opened};
+use crate::host::permissions::{can_write, could_be_made_writable};
 use crate::host::walk::Reach;
 use crate::host::{Found, file};
 use crate::paths::within;
@@ -205,7 +205,7 @@ impl HooksGuard {
         if overlay.is_some()
             && object.is_none()
             && links.is_empty()
-            && path.parent().is_some_and(could_be_opened)
+            && path.parent().is_some_and(could_be_made_writable)
         {
             rule.need = Need::Required;
         }

@@ -12,11 +12,16 @@ use crate::plan::candidate::Scope;
 use crate::policy::{Need, Origin};
 use crate::text::quote;
 
+/// What git, jj and Mercurial keep at the top of a work tree.
+pub(super) const REPOSITORY_NAMES: [&str; 3] = [".git", ".jj", ".hg"];
+
 pub(super) fn add(out: &mut Collector<'_>, throwaway: &Origin) {
     let (site, rule) = (out.site, Restriction::protect(throwaway, Need::Wanted, Scope::DISCARDED));
-    let Some(top) = site.root.ancestors().find(|tree| {
-        [".git", ".jj", ".hg"].iter().any(|name| exists(out, &tree.join(name), &rule))
-    }) else {
+    let Some(top) = site
+        .root
+        .ancestors()
+        .find(|tree| REPOSITORY_NAMES.iter().any(|name| exists(out, &tree.join(name), &rule)))
+    else {
         return;
     };
     let (jj, hg) = (top.join(".jj"), top.join(".hg"));
@@ -25,14 +30,15 @@ pub(super) fn add(out: &mut Collector<'_>, throwaway: &Origin) {
     let hg_shared = named_in(out, &hg.join("sharedpath"), &rule);
 
     // A run can write these pointers, so each directory must hold what its kind of repository does.
-    for (program, directory, proof) in [
+    for (program, directory, usual_entry) in [
         ("jj", Some(jj), "working_copy"),
         ("jj", Some(jj_repository), "op_store"),
         ("jj", jj_objects, "HEAD"),
         ("hg", hg_shared, "requires"),
         ("hg", Some(hg), "requires"),
     ] {
-        let Some(directory) = directory.filter(|path| exists(out, &path.join(proof), &rule)) else {
+        let Some(directory) = directory.filter(|path| exists(out, &path.join(usual_entry), &rule))
+        else {
             continue;
         };
         let Some(found) = out.find(&directory, &rule) else { continue };

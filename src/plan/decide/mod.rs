@@ -5,7 +5,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use super::candidate::{Candidate, Claim, Lookup, Outcome, Placeholder};
+use super::candidate::{Candidate, Claim, Lookup, Outcome, Placeholder, Scope};
 use crate::boundary::{Access, Enforcer, Kind, Obstacle, Platform, Target};
 use crate::paths::{order, same, within};
 use crate::policy::Need;
@@ -138,8 +138,14 @@ fn settle(
             }
             outcomes.push(outcome);
         }
+        // Git must find the `.git` of a work tree in a hidden directory, if only as an empty file.
+        let must_exist = rivals.iter().any(|rival| rival.claim.scope == Scope::CONCEALED)
+            && around == Some(Access::Hide);
         match winner {
-            Some(index) if changes_nothing(rivals[index].claim.access, around, overrules) => {
+            Some(index)
+                if !must_exist
+                    && changes_nothing(rivals[index].claim.access, around, overrules) =>
+            {
                 outcomes[start + index] = Outcome::Redundant;
             }
             Some(index) => {

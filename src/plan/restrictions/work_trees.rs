@@ -3,9 +3,12 @@
 //! Git deletes the `HEAD` and index of a work tree that it cannot see, in `git worktree prune` and
 //! sometimes in a plain commit. In an overlay, a work tree would keep its commits and lose its files.
 
+use std::path::{Path, PathBuf};
+
 use super::collector::{Collector, Restriction};
 use super::git::RegisteredTree;
-use crate::boundary::{Access, Kind};
+use crate::boundary::Kind;
+use crate::host::git::discovery::holder_of_linked;
 use crate::host::git::layout;
 use crate::paths::{same, within};
 use crate::plan::candidate::{Candidate, Scope};
@@ -21,18 +24,25 @@ pub(super) fn add(
     let covers: Vec<&Candidate> = others.iter().filter(|c| c.claim.access.covers()).collect();
     let marker = Restriction::protect(&Origin::Default, Need::Wanted, Scope::CONCEALED);
     for tree in trees {
-        let dot_git = tree.path.join(".git");
         // A work tree that no rule covers is not looked at, as its file system may not answer.
         let above = || covers.iter().filter(|cover| within(&tree.path, &cover.path));
-        if above().next().is_none() || points_back(out, tree, &marker) != Some(true) {
+        if above().next().is_none() {
             continue;
         }
-        let is_linked = !same(&dot_git, &tree.git_directory);
-        if is_linked && above().any(|cover| cover.claim.access != Access::Overlay) {
+        // A run can write the record, so the record alone must not bring anything into sight.
+        let Some(named) = git_directory_of(out, &tree.path, &marker) else { continue };
+        let dot_git = tree.path.join(".git");
+        // After the repository has been moved, only the last name is still right.
+        if holder_of_linked(&named).is_some()
+            && named.file_name() == tree.git_directory.file_name()
+            && above().any(|cover| cover.claim.access.conceals())
+            && out.site.resolver.optional(&dot_git, &[Kind::File]).is_some()
+        {
             out.add_if_present(&dot_git, &marker);
         }
         // Protecting a work tree that holds the home directory would take the overlay away.
         if let Some(origin) = throwaway
+            && same(&named, &tree.git_directory)
             && above().any(|cover| cover.claim.origin == *origin && !same(&cover.path, &tree.path))
             && !out.site.holds_home(&tree.path)
         {
@@ -44,12 +54,13 @@ pub(super) fn add(
     }
 }
 
-/// A run can write the record, so the record alone must not bring a directory into sight.
-fn points_back(out: &mut Collector<'_>, tree: &RegisteredTree, rule: &Restriction) -> Option<bool> {
-    let mut found = out.find(&tree.path.join(".git"), rule)?;
-    if found.object?.kind != Kind::Directory {
-        let named = out.or_fail(layout::named_by(&found.path, &tree.path), &found.path, rule)??;
-        found = out.find(&named, rule)?;
+/// The directory that the `.git` of a work tree is or names, resolved. It need not exist.
+fn git_directory_of(out: &mut Collector<'_>, tree: &Path, rule: &Restriction) -> Option<PathBuf> {
+    let found = out.find(&tree.join(".git"), rule)?;
+    if found.object?.kind == Kind::Directory {
+        return Some(found.path);
     }
-    Some(same(&found.path, &tree.git_directory))
+    let named = out.or_fail(layout::named_by(&found.path, tree), &found.path, rule)??;
+    // The old place of a moved repository can be closed to us, which is no fault of this rule.
+    Some(out.site.resolver.find(&named).map_or(named, |found| found.path))
 }

@@ -35,6 +35,11 @@ impl Rule {
     pub fn origin(&self) -> &str {
         &self.origin
     }
+
+    /// Whether a launch has it without being asked.
+    pub(crate) fn is_default(&self) -> bool {
+        self.origin == "default"
+    }
 }
 
 impl Display for Rule {

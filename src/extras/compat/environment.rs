@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 
 use super::Temp;
 use crate::boundary::{Access, Platform, Rule, Spec};
+use crate::host::git::layout;
 use crate::plan::{Plan, Setting};
 use crate::policy::variables::ROOT_VARIABLE;
 
@@ -80,7 +81,7 @@ pub(crate) fn variables(
     }
     // A monitor that git starts here would watch our stand-in, outlive the command, and tell
     // unconfined git that nothing has changed in the real directory.
-    if has_namespace && covers_part_of_work_tree(spec) {
+    if has_namespace && (covers_part_of_work_tree(spec) || covers_another_work_tree(spec)) {
         let mut settings = after_policy(plan, GIT_SETTINGS).unwrap_or_default();
         settings.push(if settings.is_empty() { "'core.fsmonitor='" } else { " 'core.fsmonitor='" });
         all.push((GIT_SETTINGS.into(), Some(settings)));
@@ -100,12 +101,19 @@ fn is_hooks(rule: &Rule) -> bool {
 
 /// Whether a part of the root's work tree looks different inside the boundary.
 fn covers_part_of_work_tree(spec: &Spec) -> bool {
-    let is_cover = |rule: &Rule| rule.access.covers() && rule.origin != "default";
+    let is_cover = |rule: &Rule| rule.access.covers() && !rule.is_default();
     if !spec.rules.iter().any(is_cover) {
         return false;
     }
-    let top = spec.root.ancestors().find(|tree| tree.join(".git").exists()).unwrap_or(&spec.root);
+    let top = layout::work_tree_around(&spec.root).unwrap_or(&spec.root);
     spec.rules_within(top).iter().any(|rule| is_cover(rule) && !is_hooks(rule))
+}
+
+/// Whether the `.git` of a work tree is shown in scratch space or in a hidden directory.
+fn covers_another_work_tree(spec: &Spec) -> bool {
+    let dot_gits =
+        spec.rules.iter().filter(|rule| rule.is_default() && rule.path.ends_with(".git"));
+    dot_gits.filter_map(|rule| rule.path.parent()).any(|tree| spec.access_at(tree).conceals())
 }
 
 fn is_root() -> bool {

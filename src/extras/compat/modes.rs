@@ -14,7 +14,7 @@ pub(crate) struct PrivateDirectories(Vec<(PathBuf, Permissions)>);
 impl PrivateDirectories {
     /// Looks at the host's directories, so the boundary must not stand yet.
     pub(crate) fn of(plan: &Plan, spec: &Spec) -> Self {
-        let is_asked_for = |rule: &Rule| rule.access == Access::Scratch && rule.origin != "default";
+        let is_asked_for = |rule: &Rule| rule.access == Access::Scratch && !rule.is_default();
         let mut found = Self::default();
         if !spec.rules.iter().any(is_asked_for) {
             return found;

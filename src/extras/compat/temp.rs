@@ -20,7 +20,7 @@ pub(crate) struct Temp {
 /// The git directory of the work tree that the root lies in, if the command can write it. Whatever
 /// a confined run has put in `.git`, the answer is a place that is granted anyway.
 fn writable_git_directory(plan: &Plan, spec: &Spec) -> Option<PathBuf> {
-    let work_tree = spec.root.ancestors().find(|tree| tree.join(".git").exists())?;
+    let work_tree = layout::work_tree_around(&spec.root)?;
     let verdict = plan.verdict(layout::git_directory(work_tree)?);
     let is_usable = verdict.rule().is_some_and(|rule| rule.access.is_grant())
         && verdict.path().join("HEAD").is_file()

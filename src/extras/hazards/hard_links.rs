@@ -5,29 +5,34 @@ use std::fs::{self, FileType, Metadata};
 use std::path::{Path, PathBuf};
 
 use super::reaches_host;
+use crate::host::pattern::{Dialect, Pattern};
 use crate::plan::Plan;
 use crate::text::quote;
 
-/// The most directory entries that are looked at for one pattern in one environment.
+/// The most directories in the root, and the most packages in one of them, that are looked at.
 const MOST_ENTRIES: usize = 20_000;
 
 struct Installer {
     /// An entry that shows a directory to be an environment of this kind.
     marker: &'static str,
-    /// Where a file that each package has is. `*` stands for the start of a name.
-    samples: &'static [&'static str],
+    /// Patterns for the packages' directories.
+    packages: &'static [&'static str],
+    /// A file that each package has.
+    sample: &'static str,
     remedy: &'static str,
 }
 
 const INSTALLERS: [Installer; 2] = [
     Installer {
         marker: "pyvenv.cfg",
-        samples: &["lib/*/site-packages/*.dist-info/METADATA"],
+        packages: &["lib/*/site-packages/*.dist-info/"],
+        sample: "METADATA",
         remedy: "UV_LINK_MODE=copy",
     },
     Installer {
         marker: ".pnpm",
-        samples: &[".pnpm/*/node_modules/*/package.json", ".pnpm/*/node_modules/*/*/package.json"],
+        packages: &[".pnpm/*/node_modules/*/", ".pnpm/*/node_modules/@*/*/"],
+        sample: "package.json",
         remedy: "pnpm install --package-import-method=copy",
     },
 ];
@@ -50,7 +55,8 @@ pub(super) fn warnings(plan: &Plan, named: &[PathBuf]) -> Vec<String> {
                 && file.symlink_metadata().is_ok_and(|data| is_hard_linked(&data))
                 && reaches_host(plan, &file)
         };
-        let mut files = installer.samples.iter().flat_map(|pattern| expand(environment, pattern));
+        let packages = installer.packages.iter().flat_map(|text| matches_in(environment, text));
+        let mut files = packages.map(|package| package.join(installer.sample));
         let (quoted, remedy) = (quote(environment), installer.remedy);
         files.any(is_hazard).then(|| {
             format!(
@@ -63,15 +69,9 @@ pub(super) fn warnings(plan: &Plan, named: &[PathBuf]) -> Vec<String> {
     directories.iter().filter_map(warning).collect()
 }
 
-/// The paths beneath `top` that may match. A `*` matches only real directories.
-fn expand(top: &Path, pattern: &str) -> Vec<PathBuf> {
-    pattern.split('/').fold(vec![top.to_owned()], |paths, part| match part.strip_prefix('*') {
-        None => paths.into_iter().map(|path| path.join(part)).collect(),
-        Some(end) => (paths.iter().flat_map(|path| entries(path)).take(MOST_ENTRIES))
-            .filter(|(path, _)| path.as_os_str().as_encoded_bytes().ends_with(end.as_bytes()))
-            .filter_map(|(path, kind)| kind.is_dir().then_some(path))
-            .collect(),
-    })
+fn matches_in(environment: &Path, text: &str) -> Vec<PathBuf> {
+    let Ok(pattern) = Pattern::parse(text.as_ref(), Dialect::Bash) else { return Vec::new() };
+    pattern.search(&environment.join(&pattern.base), MOST_ENTRIES).paths
 }
 
 fn entries(directory: &Path) -> impl Iterator<Item = (PathBuf, FileType)> {

@@ -28,7 +28,7 @@ pub(super) fn warnings(plan: &Plan) -> Vec<String> {
 }
 
 fn covers(rule: &Rule) -> bool {
-    matches!(rule.access(), Access::Hide | Access::Scratch) && rule.origin() != "default"
+    rule.access.conceals() && !rule.is_default()
 }
 
 /// The work trees that hold a covered path, with their git directories. Only those in a grant or

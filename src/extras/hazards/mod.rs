@@ -20,7 +20,7 @@ pub(crate) fn warnings(plan: &Plan, named: &[PathBuf], thorough: bool) -> Vec<St
         return Vec::new();
     }
     let mut warnings = hidden::warnings(plan);
-    warnings.extend(out_of_sight::of_links(plan));
+    warnings.extend(out_of_sight::of_links(plan, named));
     #[cfg(target_os = "linux")]
     warnings.extend(sharing::warnings(plan));
     if thorough {

@@ -6,6 +6,11 @@ use std::path::{Path, PathBuf};
 use crate::host::file;
 use crate::text::from_bytes;
 
+/// The nearest directory at or above `path` that has a `.git`. Nothing is checked beyond that.
+pub(crate) fn work_tree_around(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|tree| tree.join(".git").exists())
+}
+
 /// The git directory that the `.git` of a work tree is or names. It holds that work tree's `HEAD`
 /// and index. The path is not resolved, and nothing confirms that it belongs to this work tree.
 pub(crate) fn git_directory(work_tree: &Path) -> Option<PathBuf> {

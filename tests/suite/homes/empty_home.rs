@@ -66,3 +66,22 @@ fn a_shown_link_to_what_is_out_of_sight_is_named_with_a_remedy_that_works() {
         );
     });
 }
+
+#[test]
+fn a_link_deeper_in_a_shown_directory_is_named_too() {
+    each_user(|f| {
+        f.ok("mkdir -p ~/.config/git ~/dotfiles; touch ~/dotfiles/ignore; ln -s ../../dotfiles/ignore ~/.config/git/ignore");
+        f.sh("ib --scratch ~ --protect ~/.config -- true")
+            .exits(0, &f.expand("add --protect $HOME/.config/git/ignore"));
+    });
+}
+
+#[test]
+fn a_link_out_of_sight_is_named_where_the_users_preset_empties_the_home() {
+    each_user(|f| {
+        f.ok("mkdir ~/.config; touch ~/rc; ln -s ../rc ~/.config/rc");
+        f.policy(r#"{"version": 1, "presets": {"empty": {"scratch": ["~"]}}}"#);
+        f.sh("ib --policy $W/p.json --preset empty --protect ~/.config -- true")
+            .exits(0, &f.expand("add --protect $HOME/.config/rc"));
+    });
+}

@@ -13,6 +13,7 @@ fn git_does_not_prune_a_work_tree_that_a_rule_covers() {
             "--hide $O",
             "--hide $O/dir/tree",
             "--scratch $O/dir/tree",
+            "--hide-glob \"$O/dir/**\"",
             "--preset throwaway",
         ] {
             f.ok(&format!("XDG_RUNTIME_DIR=$O ib {rule} -- git worktree prune"));
@@ -132,5 +133,38 @@ fn git_starts_no_monitor_beside_a_covered_directory() {
             assert!(!f.path(".git/monitor").exists(), "{rule}");
         }
         f.ok(&format!("{THROWAWAY} -- git status -s; test -e .git/monitor"));
+    });
+}
+
+#[test]
+fn git_starts_no_monitor_in_another_work_tree_that_is_covered() {
+    each_user(|f| {
+        f.git_init();
+        f.ok("git worktree add -q $O/dir/tree; git config core.fsmonitor true");
+        assert_eq!(f.ok("ib --scratch $O -- git -C $O/dir/tree config core.fsmonitor"), "");
+        assert_eq!(f.ok("ib -- git -C $O/dir/tree config core.fsmonitor"), "true");
+    });
+}
+
+#[test]
+fn git_does_not_prune_a_work_tree_after_the_repository_was_moved() {
+    each_user(|f| {
+        f.git_init();
+        f.ok("git clone -q . $W/old; git -C $W/old worktree add -q $O/dir/tree; mv $W/old $W/new
+            cd $W/new; inbounds --here --scratch $O -- git worktree prune
+            git worktree repair; git -C $O/dir/tree status");
+    });
+}
+
+#[test]
+fn the_grant_for_mercurial_is_named_where_a_wider_rule_keeps_it_read_only() {
+    each_user(|f| {
+        for top in ["$HOME/.repository", "$HOME/src/repository"] {
+            f.ok(&format!("mkdir -p {top}/.hg {top}/part; touch {top}/.hg/requires"));
+            let launcher = format!("inbounds --root {top}/part --preset throwaway");
+            f.sh(&format!("{launcher} -- true"))
+                .exits(0, &f.expand(&format!("add --write {top}/.hg")));
+            assert_eq!(f.ok(&format!("{launcher} --write {top}/.hg -- true 2>&1")), "");
+        }
     });
 }

@@ -76,20 +76,27 @@ pub(super) fn matching<'a>(
     Ok(matching)
 }
 
-/// Whether the project of `checkout` applies because the root is a linked worktree of it.
+/// Whether the project at `path` applies because the root is its counterpart in a linked worktree.
 fn follows_here(
     site: &Site,
     repository: &Repository,
-    checkout: &Path,
+    path: &Path,
     section: &Section,
     project: &str,
     warnings: &mut Vec<String>,
 ) -> bool {
-    let resolved = |tree: &Path| Some(site.resolver.find(&git_directory(tree)?).ok()?.path);
     let Some(common) = repository.dot_git.directory() else { return false };
-    let is_linked = repository.top == site.root
-        && resolved(&site.root).is_some_and(|own| holder_of_linked(&own) == Some(common));
-    if !is_linked || (common != checkout && resolved(checkout).as_deref() != Some(common)) {
+    // A project may be a subdirectory of its checkout. The root must then be the same subdirectory.
+    let Ok(subdirectory) = site.root.strip_prefix(&repository.top) else { return false };
+    let Some(checkout) = path.ancestors().find(|top| top.join(subdirectory) == path) else {
+        return false;
+    };
+    let resolved = |tree: &Path| Some(site.resolver.find(&git_directory(tree)?).ok()?.path);
+    let is_linked = |tree| resolved(tree).is_some_and(|own| holder_of_linked(&own) == Some(common));
+    let is_main = checkout == common || resolved(checkout).as_deref() == Some(common);
+    // The project of a linked worktree is usually meant for that worktree alone, so it draws no warning.
+    let is_sibling = section.worktrees == Some(true) && is_linked(checkout);
+    if !is_linked(&repository.top) || !(is_main || is_sibling) {
         return false;
     }
     match (section.worktrees, &repository.dot_git) {

@@ -158,6 +158,9 @@ fn pick<E: de::Error>(what: &str, word: &str, known: &[&str]) -> Result<usize, E
         let hint = match word {
             "contain_writes" | "worktrees" => "it belongs to an entry of \"projects\"".to_owned(),
             "supports_containment" => "it belongs to an entry of \"presets\"".to_owned(),
+            "$schema" | "version" | "presets" | "projects" => {
+                "it belongs at the top of a policy, and not in a preset or a project".to_owned()
+            }
             "root" | "mode" => format!("give --{word} on the command line"),
             _ => format!("the nearest is {:?}", nearest(word, known.iter().copied()).unwrap_or("")),
         };

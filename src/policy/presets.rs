@@ -128,10 +128,14 @@ impl<'a> Catalogue<'a> {
             "unknown preset {name}; the nearest is {near}, and --list-presets shows them all"
         );
         match self.own.and_then(|own| own.path_of(wanted)) {
-            Some(path) if by == NamedBy::User => {
+            _ if by != NamedBy::User => refusal,
+            _ if wanted.ends_with(".json") => {
+                refusal.and("name a preset without .json, or load a file with --policy")
+            }
+            Some(path) => {
                 refusal.and(format_args!("a preset of your own would be {}", quote(&path)))
             }
-            _ => refusal,
+            None => refusal,
         }
     }
 

@@ -153,6 +153,22 @@ fn a_misspelt_name_is_told_the_nearest() {
 }
 
 #[test]
+fn a_files_name_is_told_to_drop_its_ending() {
+    each_user(|f| {
+        save(f, "nightly", GRANT);
+        f.rejects("ib -p nightly.json", "name a preset without .json");
+    });
+}
+
+#[test]
+fn a_whole_policy_is_told_that_it_is_not_a_preset() {
+    each_user(|f| {
+        save(f, "bot", r#"{"version": 1, "write": ["$O"]}"#);
+        f.rejects("ib -p bot", "it belongs at the top of a policy");
+    });
+}
+
+#[test]
 fn no_built_in_preset_stands_in_for_a_file_that_cannot_be_used() {
     each_user(|f| {
         let file = format!("{DIRECTORY}/npm.json");

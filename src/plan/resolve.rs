@@ -112,7 +112,8 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
     });
     creations.sort_by(|a, b| (&a.path, &a.content).cmp(&(&b.path, &b.content)));
     creations.dedup();
-    let (extras, state) = (extras(policy, &selection, snapshot)?, State::Contained(spec));
+    let extras = extras(policy, &selection, snapshot, &mut warnings)?;
+    let state = State::Contained(spec);
     Ok(Plan { root, state, creations, unenforced, extras, skipped, warnings, named, home, helper })
 }
 
@@ -120,6 +121,7 @@ fn extras(
     policy: &Policy,
     selection: &Selection<'_>,
     snapshot: Option<Snapshots>,
+    warnings: &mut Vec<String>,
 ) -> Result<Extras> {
     let (watch, timeout) = (selection.watch(), selection.timeout()?);
     let mut checkpoint_every = selection.checkpoint_every()?;
@@ -135,11 +137,17 @@ fn extras(
     let (mut variables, mut removed_prefixes): (Vec<Setting>, Vec<String>) = Default::default();
     for (name, pieces) in selection.variables()? {
         let words = |pieces: Vec<OsString>| pieces.into_iter().map(Word).collect();
-        match (name.strip_suffix('*'), pieces) {
-            (Some(prefix), None) => removed_prefixes.push(prefix.to_owned()),
-            (_, pieces) => {
-                variables.push(Setting { name: Word(name.into()), pieces: pieces.map(words) })
-            }
+        let prefix = name.strip_suffix('*').filter(|_| pieces.is_none());
+        if prefix.unwrap_or(name).contains(['*', '?']) {
+            warnings.push(format!(
+                "{} in \"env\" is not a pattern, so it removes no variable; only a final * with \
+                 the value null is one, as in \"AWS_*\": null",
+                quote(name)
+            ));
+        }
+        match prefix {
+            Some(prefix) => removed_prefixes.push(prefix.to_owned()),
+            None => variables.push(Setting { name: Word(name.into()), pieces: pieces.map(words) }),
         }
     }
     let kill_leftovers = selection.kill_leftovers() || timeout.is_some();

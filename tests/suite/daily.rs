@@ -106,6 +106,43 @@ fn an_exception_needs_a_pattern() {
 }
 
 #[test]
+fn an_exception_that_only_a_shell_would_expand_draws_a_warning() {
+    each_user(|f| {
+        f.ok(SECRETS);
+        let ran = f.sh("ib --hide-glob '.env*' --except-glob '*.{example,sample}' -- cat .env*");
+        assert_eq!(ran.exits(0, "{a,b} is not expanded").out, "");
+    });
+}
+
+#[test]
+fn an_exception_beneath_a_match_draws_a_warning() {
+    each_user(|f| {
+        for (pattern, exception) in [("src/**", "**/main"), ("s*c", "src/main")] {
+            let flags = format!("--protect-glob '{pattern}' --except-glob '{exception}'");
+            let ran = f.sh(&format!("ib {flags} -- op append src/main"));
+            assert!(ran.err.contains("matches that whole directory"), "{}", ran.err);
+            assert_eq!(ran.out, "EROFS");
+        }
+        let ran = f.sh("ib --protect-glob 'src/**' --except-glob src/main --except-glob src \
+            -- op append src/main");
+        assert_eq!((ran.out.as_str(), ran.err.as_str()), ("ok", ""));
+    });
+}
+
+#[test]
+fn a_name_that_looks_like_a_pattern_and_is_not_draws_a_warning() {
+    each_user(|f| {
+        for entry in [r#""*_KEY": null"#, r#""CLOUD_*_*": null"#, r#""CLOUD_*": """#] {
+            f.policy(&format!(r#"{{"env": {{{entry}}}}}"#));
+            let ran = f.sh(&format!("CLOUD_API_KEY=a {WITH} -- printenv CLOUD_API_KEY"));
+            assert_eq!(ran.exits(0, "removes no variable").out, "a");
+        }
+        f.policy(r#"{"env": {"CLOUD_*": null}}"#);
+        assert_eq!(f.sh(&format!("{WITH} -- true")).exits(0, "").err, "");
+    });
+}
+
+#[test]
 fn a_prefix_removes_every_inherited_variable_that_has_it() {
     each_mode(MODES, |f| {
         f.policy(r#"{"env": {"CLOUD_*": null}}"#);
@@ -197,5 +234,37 @@ fn a_copy_of_a_worktree_gets_none_of_the_projects_grants() {
         let in_copy = "cd $W/copy; inbounds --here --policy $W/p.json";
         f.sh(&format!("{in_copy} -- true")).exits(0, "git worktree repair");
         f.refuses(in_copy, "$O", "op create $O/new");
+    });
+}
+
+#[test]
+fn a_project_in_a_subdirectory_follows_to_that_subdirectory() {
+    with_worktree("", |f| {
+        f.policy(r#"{"projects": {"$R/src": {"worktrees": true, "write": ["$O"]}}}"#);
+        let at = |directory: &str| IN_LINKED.replace("linked", &format!("linked/{directory}"));
+        assert_eq!(f.ok(&format!("{} -- op create $O/new", at("src"))), "ok");
+        f.refuses(&at("conf"), "$O", "op create $O/other");
+        f.refuses(IN_LINKED, "$O", "op create $O/third");
+    });
+}
+
+#[test]
+fn a_subdirectorys_restrictions_that_miss_a_worktree_draw_a_warning() {
+    with_worktree("", |f| {
+        f.policy(r#"{"projects": {"$R/src": {"protect": ["main"]}}}"#);
+        f.sh("cd $W/linked/src; inbounds --here --policy $W/p.json -- true")
+            .exits(0, r#"set "worktrees""#);
+    });
+}
+
+#[test]
+fn the_project_of_a_linked_worktree_follows_to_the_others_only_when_asked() {
+    with_worktree("", |f| {
+        f.ok("git worktree add -q $W/first");
+        f.policy(r#"{"projects": {"$W/first": {"protect": ["conf"]}}}"#);
+        let ran = f.sh(&format!("{IN_LINKED} -- op create conf/new"));
+        assert_eq!((ran.out.as_str(), ran.err.as_str()), ("ok", ""));
+        f.policy(r#"{"projects": {"$W/first": {"worktrees": true, "protect": ["conf"]}}}"#);
+        f.refuses(IN_LINKED, "$W/linked/conf", "op create $W/linked/conf/other");
     });
 }

@@ -1,5 +1,6 @@
 //! The restrictions of `--hide-glob` and `--protect-glob`: one for each match.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::collector::{Collector, Restriction, while_trying};
@@ -66,14 +67,37 @@ pub(super) fn add(
     {
         out.warn(refuse(&format!("it matches nothing; {advice}")).to_string());
     }
+    // Each exception, with the directory that it starts from and the matches that it left out.
+    let mut excepted: Vec<(&Path, Vec<PathBuf>)> = Vec::new();
     for exception in except {
         let refuse = |why: &str| refuse(&format!("in the exception {}, {why}", quote(exception)));
         let (pattern, base) = parse(site, exception).map_err(refuse)?;
-        let count = matches.len();
-        leave_out(site, &pattern, &base, &mut matches);
-        if count > 0 && matches.len() == count && is_extended_pattern(exception) {
-            let why = "!(...), @(...) and their kin are not supported; give each exception";
-            out.warn(refuse(why).to_string());
+        let mut paths = leave_out(site, &pattern, &base, &mut matches);
+        let advice = match is_extended_pattern(exception) {
+            true => Some("!(...), @(...) and their kin are not supported; give each exception"),
+            false => unexpanded(exception),
+        };
+        if let Some(advice) = advice
+            && paths.is_empty()
+            && !matches.is_empty()
+        {
+            out.warn(refuse(advice).to_string());
+        }
+        paths.push(base);
+        excepted.push((exception, paths));
+    }
+    let kept: BTreeSet<&Path> = matches.iter().map(PathBuf::as_path).collect();
+    for (exception, paths) in excepted {
+        if let Some(holder) =
+            paths.iter().flat_map(|path| path.ancestors()).find(|path| kept.contains(path))
+        {
+            out.warn(format!(
+                "the exception {} has no effect in {}, since {} matches that whole directory; \
+                 leave the directory out too, or use a narrower pattern",
+                quote(exception),
+                quote(holder),
+                quote(text)
+            ));
         }
     }
     for path in &matches {
@@ -90,8 +114,13 @@ fn parse(site: &Site, text: &Path) -> std::result::Result<(Pattern, PathBuf), &'
     Ok((pattern, base))
 }
 
-/// Removes the paths that an exception matches. Where a look-up fails, the path keeps its rule.
-fn leave_out(site: &Site, exception: &Pattern, base: &Path, paths: &mut Vec<PathBuf>) {
+/// Takes out the paths that an exception matches. Where a look-up fails, the path keeps its rule.
+fn leave_out(
+    site: &Site,
+    exception: &Pattern,
+    base: &Path,
+    paths: &mut Vec<PathBuf>,
+) -> Vec<PathBuf> {
     // As in a match, the last name may be a symlink and is not followed.
     let resolve_parent = |path: &Path| match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => Some(site.resolver.find(parent).ok()?.path.join(name)),
@@ -106,7 +135,7 @@ fn leave_out(site: &Site, exception: &Pattern, base: &Path, paths: &mut Vec<Path
         let is_directory = look(&path).ok()?.0.kind == Kind::Directory;
         Some(exception.matches(path.strip_prefix(base.as_ref()?).ok()?, is_directory))
     };
-    paths.retain(|path| is_excepted(path) != Some(true));
+    paths.extract_if(.., |path| is_excepted(path) == Some(true)).collect()
 }
 
 /// The checkout decides where a symlink leads. So a match that is a symlink is protected, and its

@@ -7,9 +7,9 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::boundary::{Access, Kind, Rule};
+use crate::boundary::{Access, Kind, Place, Rule};
 use crate::extras::compat::after_policy;
-use crate::host::walk::{look, walk};
+use crate::host::{Found, look, walk};
 use crate::paths::order;
 use crate::plan::Plan;
 use crate::text::quote;
@@ -31,10 +31,11 @@ pub(crate) fn of_program(plan: &Plan, program: &OsStr) -> Option<String> {
             .find(|path| path.is_file())?
     };
     let path = std::path::absolute(path).ok()?;
-    let rule = concealing_rule(plan, &path)?;
+    let Concealed { rule, to_show } = Concealed::on_way_to(plan, &path)?;
     Some(format!(
-        "the command {0} is out of sight, as it is {rule}; add --protect {0}",
-        quote(&path)
+        "the command {} is out of sight, as it is {rule}; add --protect {}",
+        quote(&path),
+        quote(&to_show)
     ))
 }
 
@@ -54,19 +55,26 @@ pub(super) fn of_links(plan: &Plan, named: &[PathBuf]) -> Option<String> {
                 .is_some_and(is_users_scratch)
     };
     let shown = plan.rules().iter().filter(is_shown_directory);
-    let mut broken: Vec<PathBuf> = shown.flat_map(|rule| links_in(plan, &rule.path)).collect();
-    broken.retain(|link| concealing_rule(plan, link).is_some_and(is_users_scratch));
-    let link = quote(broken.iter().min()?);
+    let mut broken: Vec<(PathBuf, PathBuf)> = Vec::new();
+    for link in shown.flat_map(|rule| links_in(plan, &rule.path)) {
+        if let Some(Concealed { rule, to_show }) = Concealed::on_way_to(plan, &link)
+            && is_users_scratch(rule)
+        {
+            broken.push((link, to_show));
+        }
+    }
+    let (link, to_show) = broken.iter().min()?;
+    let (link, to_show) = (quote(link), quote(to_show));
     let others = match broken.len() - 1 {
         0 => String::new(),
         count => format!(" (and likewise for {count} more)"),
     };
     Some(format!(
-        "the symlink {link} leads into scratch space, where its target is out of sight; add --protect {link}{others}"
+        "the symlink {link} leads into scratch space, where its target is out of sight; add --protect {to_show}{others}"
     ))
 }
 
-/// The symlinks near the top of a directory, leaving out what has a rule of its own.
+/// The symlinks near the top of a directory, leaving out the root and what is concealed.
 fn links_in(plan: &Plan, top: &Path) -> Vec<PathBuf> {
     let (mut links, mut seen): (Vec<PathBuf>, usize) = Default::default();
     let mut pending = VecDeque::from([top.to_owned()]);
@@ -78,7 +86,7 @@ fn links_in(plan: &Plan, top: &Path) -> Vec<PathBuf> {
             let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
             if kind.is_symlink() {
                 links.push(path);
-            } else if kind.is_dir() && plan.rule_for(&path).is_some_and(|rule| rule.path == top) {
+            } else if kind.is_dir() && path != plan.root && concealing_rule(plan, &path).is_none() {
                 pending.push_back(path);
             }
         }
@@ -86,15 +94,40 @@ fn links_in(plan: &Plan, top: &Path) -> Vec<PathBuf> {
     links
 }
 
-/// The rule that covers some step on the way to a path that exists on the host.
 fn concealing_rule<'a>(plan: &'a Plan, path: &Path) -> Option<&'a Rule> {
-    let mut first: Option<&Rule> = None;
-    let found = walk(path, true, &mut |step: &Path| {
-        // The directories above a deeper rule are made again inside.
-        if first.is_none() && plan.rule_within(step).is_none() {
-            first = plan.rule_for(step).filter(|rule| rule.access.conceals());
-        }
-        look(step)
-    });
-    found.ok()?.object.and(first)
+    plan.rule_for(path).filter(|rule| rule.access.conceals())
+}
+
+/// Why the command cannot reach a path that exists on the host.
+struct Concealed<'a> {
+    /// The rule that covers the first missing step on the way.
+    rule: &'a Rule,
+    /// What `--protect` must name to bring that step into sight.
+    to_show: PathBuf,
+}
+
+impl<'a> Concealed<'a> {
+    fn on_way_to(plan: &'a Plan, path: &Path) -> Option<Self> {
+        let mut first: Option<(&Rule, PathBuf)> = None;
+        let found = walk(path, true, &mut |step: &Path| {
+            // The directories above a deeper rule are made again inside.
+            if first.is_none() && plan.rule_within(step).is_none() {
+                first = concealing_rule(plan, step).map(|rule| (rule, step.to_owned()));
+            }
+            look(step)
+        });
+        let (Found { path: target, object, links, .. }, spec) = (found.ok()?, plan.spec()?);
+        let (rule, step) = object.and(first)?;
+        // A rule uncovers nothing through a symlink that a run could have made.
+        let is_in_grant =
+            |link: &Place| spec.rules_above(&link.path).any(|rule| rule.access.is_grant());
+        let to_show = if !links.iter().any(is_in_grant) {
+            path.to_owned()
+        } else if links.iter().any(|link| link.path == step) {
+            step
+        } else {
+            target
+        };
+        Some(Self { rule, to_show })
+    }
 }

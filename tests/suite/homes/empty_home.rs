@@ -85,3 +85,26 @@ fn a_link_out_of_sight_is_named_where_the_users_preset_empties_the_home() {
             .exits(0, &f.expand("add --protect $HOME/.config/rc"));
     });
 }
+
+#[test]
+fn the_remedy_for_a_link_in_a_granted_directory_works() {
+    for (target, remedy) in [("dotfiles/skill", "dotfiles/skill"), ("linked/skill", "linked")] {
+        each_user(|f| {
+            f.ok(&format!("mkdir -p ~/.claude/skills ~/dotfiles; echo shown >~/dotfiles/skill; ln -s dotfiles ~/linked
+                ln -s ../../{target} ~/.claude/skills/mine"));
+            let (launcher, read) = ("ib --scratch ~ --preset claude", "cat ~/.claude/skills/mine");
+            f.sh(&format!("{launcher} -- {read}"))
+                .exits(1, &f.expand(&format!("add --protect $HOME/{remedy}\n")));
+            assert_eq!(f.ok(&format!("{launcher} --protect ~/{remedy} -- {read} 2>&1")), "shown");
+        });
+    }
+}
+
+#[test]
+fn the_remedy_for_a_linked_command_in_the_root_works() {
+    each_user(|f| {
+        f.ok("printf '#!/bin/sh\\necho mine\\n' >~/program; chmod +x ~/program; ln -s ~/program python");
+        f.sh("ib --scratch ~ -- ./python").exits(127, &f.expand("add --protect $HOME/program"));
+        assert_eq!(f.ok("ib --scratch ~ --protect ~/program -- ./python 2>&1"), "mine");
+    });
+}

@@ -81,10 +81,10 @@ impl Inputs<'_> {
         // The last round depends on what the earlier ones have overlaid or put out of sight.
         let mut out = Collector::new(site, grants, &mut remarks);
         let host_mounts = mounts::add(&mut out, &candidates, enforcer, cover_proc)?;
-        work_trees::add(&mut out, &candidates, &trees, throwaway);
+        work_trees::add(&mut out, &candidates, &trees, throwaway, isolate);
         shown::add_links(&mut out, &candidates);
         if let Some(origin) = throwaway {
-            shown::add_named_by_environment(&mut out, &candidates, origin);
+            shown::add_named_by_environment(&mut out, &candidates, origin, isolate);
         }
         candidates.extend(out.finish());
         Ok(Restrictions { candidates, host_mounts, store, remarks })

@@ -5,7 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::collector::{Collector, Restriction};
-use crate::boundary::{Access, Kind};
+use crate::boundary::{Access, Isolation, Kind, Obstacle};
 use crate::host::{Found, look};
 use crate::paths::same;
 use crate::plan::candidate::{Candidate, Lookup, Scope};
@@ -40,6 +40,7 @@ pub(super) fn add_named_by_environment(
     out: &mut Collector<'_>,
     others: &[Candidate],
     throwaway: &Origin,
+    isolate: &[Isolation],
 ) {
     let is_throwaways_scratch =
         |c: &&Candidate| c.claim.access == Access::Scratch && c.claim.origin == *throwaway;
@@ -63,7 +64,18 @@ pub(super) fn add_named_by_environment(
             && !scratch.iter().any(|c| same(&c.path, &path))
             && !links.iter().any(|link| out.grants.include(&link.path))
         {
-            out.add(path, &rule, Lookup::Found(object), &links);
+            if kind == Kind::Directory
+                && isolate.contains(&Isolation::Sockets)
+                && !others.iter().any(|c| c.claim.origin.is_users() && same(&c.path, &path))
+            {
+                let why = Obstacle::new(
+                    "it is on PATH, but it stays out of sight while sockets are isolated",
+                    "to show it with its sockets, name it with --protect",
+                );
+                out.add(path, &rule.needing(Need::Wanted), Lookup::Unsuitable(why), &links);
+            } else {
+                out.add(path, &rule, Lookup::Found(object), &links);
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::collector::{Collector, Restriction};
 use super::git::RegisteredTree;
-use crate::boundary::Kind;
+use crate::boundary::{Isolation, Kind};
 use crate::host::git::discovery::holder_of_linked;
 use crate::host::git::layout;
 use crate::paths::{same, within};
@@ -20,7 +20,11 @@ pub(super) fn add(
     others: &[Candidate],
     trees: &[RegisteredTree],
     throwaway: Option<&Origin>,
+    isolate: &[Isolation],
 ) {
+    // The sockets of a directory that is shown in scratch space cannot be isolated.
+    let read_only_where =
+        if isolate.contains(&Isolation::Sockets) { Scope::OVERLAID } else { Scope::DISCARDED };
     let covers: Vec<&Candidate> = others.iter().filter(|c| c.claim.access.covers()).collect();
     let marker = Restriction::protect(&Origin::Default, Need::Wanted, Scope::CONCEALED);
     for tree in trees {
@@ -48,7 +52,7 @@ pub(super) fn add(
         {
             out.add_if_present(
                 &tree.path,
-                &Restriction::protect(origin, Need::Wanted, Scope::DISCARDED),
+                &Restriction::protect(origin, Need::Wanted, read_only_where),
             );
         }
     }

@@ -226,3 +226,20 @@ fn the_x11_cookie_is_shown_behind_a_link_in_the_home() {
         assert_eq!(f.ok(&format!("{launcher} -- cat ~/.Xauthority")), "original");
     });
 }
+
+#[test]
+fn where_sockets_are_isolated_no_directory_is_shown_in_scratch_space() {
+    if abi() < 9 {
+        return;
+    }
+    each_user(|f| {
+        f.git_init();
+        f.ok("git worktree add -q $O/tree; touch $O/dir/socket; mkdir ~/.tool; ln -s ~/.tool $O/link");
+        let launcher =
+            format!("XDG_RUNTIME_DIR=$O PATH=$O/link:$O/dir:$PATH {THROWAWAY} --isolate sockets");
+        let list = "sh -c 'cd $O; find . ! -type d | sort'";
+        let ran = f.sh(&format!("{launcher} -- {list}")).exits(0, &f.expand("$O/dir"));
+        assert_eq!((ran.out.trim(), ran.err.lines().count()), ("./link\n./tree/.git", 1));
+        assert_eq!(f.ok(&format!("{launcher} --protect $O/dir -- ls $O/dir 2>&1")), "socket");
+    });
+}

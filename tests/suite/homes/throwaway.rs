@@ -229,10 +229,11 @@ fn the_x11_cookie_is_shown_behind_a_link_in_the_home() {
 
 #[test]
 fn where_sockets_are_isolated_no_directory_is_shown_in_scratch_space() {
-    if abi() < 9 {
-        return;
-    }
     each_user(|f| {
+        if abi() < 9 {
+            f.rejects(&format!("{THROWAWAY} --isolate sockets"), "needs Landlock ABI 9");
+            return;
+        }
         f.git_init();
         f.ok("git worktree add -q $O/tree; touch $O/dir/socket; mkdir ~/.tool; ln -s ~/.tool $O/link");
         let launcher =

@@ -24,7 +24,7 @@ impl Platform {
     };
 }
 
-/// A mode that has been chosen, as `auto` has not.
+/// A mode other than `auto`: the choice has been made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Layers {
     Full,

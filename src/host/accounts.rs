@@ -12,7 +12,7 @@ pub(crate) fn home_of_caller() -> io::Result<Option<PathBuf>> {
 #[cfg(target_os = "linux")]
 pub(crate) fn home_of(name: &[u8]) -> io::Result<Option<PathBuf>> {
     const NAME_FIELD: usize = 0;
-    // No account is named so, and getent would take it for an option.
+    // No account's name starts with a dash, and getent would take it for an option.
     if name.starts_with(b"-") {
         return Ok(None);
     }
@@ -36,7 +36,7 @@ fn home_in_database(field: usize, key: &[u8]) -> io::Result<Option<PathBuf>> {
         Ok(Some(home)) => return Ok(Some(home)),
         outcome => outcome.err(),
     };
-    // PATH could lead into the checkout. The last is NixOS's.
+    // PATH is not searched, as it could lead into the checkout. The last path is for NixOS.
     for program in ["/usr/bin/getent", "/bin/getent", "/run/current-system/sw/bin/getent"] {
         if let Some(answer) = super::unless_absent(ask_getent(program, key))? {
             return Ok(find(answer));
@@ -55,7 +55,7 @@ fn ask_getent(program: &str, key: &[u8]) -> io::Result<Vec<u8>> {
     let (mut child, mut answer) = (getent.stdout(Stdio::piped()).spawn()?, Vec::new());
     let read =
         child.stdout.take().map(|mut output| io::Read::read_to_end(&mut output, &mut answer));
-    // Where SIGCHLD is ignored there is no status to get, and the answer has to do.
+    // Where SIGCHLD is ignored there is no status to get, so the output alone decides.
     let status = child.wait().ok();
     read.transpose()?;
     match status.filter(|status| !matches!(status.code(), Some(0 | UNKNOWN_ACCOUNT))) {

@@ -151,8 +151,8 @@ impl Pattern {
     }
 }
 
-/// About `most` of the paths that glob(3) could give, sorted. Failures are ignored. glob(3) itself
-/// would bring in the name service, which a static binary cannot have.
+/// The paths that glob(3) would give, sorted. The search stops soon after `most` matches, and
+/// ignores failures. glob(3) itself would bring in the name service, which a static binary cannot have.
 pub(crate) fn glob(text: &Path, most: usize) -> Vec<PathBuf> {
     let mut paths = match Pattern::parse(text, Dialect::Glob) {
         Ok(pattern) if pattern.has_wildcard() => pattern.search(&pattern.base, most).paths,

@@ -210,7 +210,7 @@ pub(crate) struct Resolver(RefCell<ResolverMemory>);
 #[derive(Default)]
 struct ResolverMemory {
     directories: BTreeMap<OsString, Object>,
-    /// The last path's parent, as spelled and as found. Rules tend to come in runs of siblings.
+    /// The last path's parent, as spelled and as found. Consecutive rules often share it.
     parent: Option<(OsString, Found)>,
     dot_dots: BTreeMap<PathBuf, PathBuf>,
 }

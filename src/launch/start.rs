@@ -54,7 +54,7 @@ pub(super) fn start(
     })
 }
 
-/// Makes the temporary directory and its files, or gives the gap and a warning of it.
+/// Makes the temporary directory and its files, or gives the rule that will not hold and a warning.
 fn create_temp(temp: &compat::Temp) -> std::result::Result<(), (Unenforced, String)> {
     for creation in &temp.creations {
         let Some(failure) = boundary::create(creation).unwrap_or_else(Some) else { continue };

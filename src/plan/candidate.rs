@@ -22,7 +22,8 @@ pub(super) struct Claim {
 impl Claim {
     /// `otherwise` is the claim that would decide the path. With none, the path is read-only.
     pub(super) fn applies_over(&self, otherwise: Option<&Self>) -> bool {
-        // Only its grants let a built-in preset show anything in what the user put out of sight.
+        // Inside the user's --hide or --scratch, a built-in preset's grants apply, and its other
+        // rules do not.
         let yields_to_user = matches!(self.origin, Origin::BuiltIn(_))
             && !self.access.is_grant()
             && otherwise.is_some_and(|other| other.access.conceals() && other.origin.is_users());

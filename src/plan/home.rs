@@ -13,12 +13,12 @@ use crate::text::quote;
 struct Home {
     spelled: PathBuf,
     found: Found,
-    /// The user moved it into the root, so it is as writable as the rest of that.
+    /// The user moved it into the root, so it is as writable as the rest of the root.
     is_moved_inside: bool,
 }
 
 impl Home {
-    /// The numbers also catch a second mount of the same directory.
+    /// Comparing device and inode numbers also catches a second mount of the same directory.
     fn is(&self, path: &Path, object: Option<Object>) -> bool {
         same(&self.found.path, path)
             || (cfg!(unix) && object.is_some() && self.found.object == object)
@@ -78,7 +78,7 @@ impl Homes {
         Err(error!(Path, "the root {} is too broad: {why}; name the checkout itself", quote(root)))
     }
 
-    /// Each as it is spelt, the environment's first.
+    /// The home directories as they are spelt. The one that `HOME` names comes first.
     pub(super) fn all(&self) -> Vec<&Path> {
         let mut all: Vec<&Path> =
             self.named.iter().chain(&self.account).map(|home| home.spelled.as_path()).collect();
@@ -95,7 +95,7 @@ impl Homes {
         self.named.iter().chain(&self.account).filter(|home| !home.is_moved_inside)
     }
 
-    /// What granting a resolved path would open, if that is too much.
+    /// If a grant of this resolved path would be too broad, says what it would open.
     pub(super) fn opened_by(&self, path: &Path, object: Option<Object>) -> Option<String> {
         if path.parent().is_none() {
             return Some("the whole file system".to_owned());

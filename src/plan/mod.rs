@@ -102,7 +102,7 @@ pub(crate) struct Setting {
 pub(crate) struct Snapshots {
     #[serde(with = "lossless")]
     pub(crate) store: PathBuf,
-    /// The root's git directories that are granted outside it. Each gets a series of its own.
+    /// The root's git directories that are granted outside it. Each gets snapshots of its own.
     pub(crate) git_directories: Vec<Word>,
 }
 

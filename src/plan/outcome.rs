@@ -22,7 +22,8 @@ pub(super) struct Sorted {
 
 pub(super) fn sort(outcomes: Vec<(Candidate, Outcome)>) -> Result<Sorted> {
     let mut sorted = Sorted::default();
-    // One line serves for all of an origin's rules that have one cause: the first, and a count.
+    // Rules with the same origin and cause share one warning, which names the first of them and
+    // counts the others.
     let mut lines: Vec<(Origin, Obstacle, String, usize)> = Vec::new();
     for (Candidate { path, claim, lookup, .. }, outcome) in outcomes {
         let Claim { access, origin, .. } = claim;
@@ -85,7 +86,7 @@ pub(super) fn sort(outcomes: Vec<(Candidate, Outcome)>) -> Result<Sorted> {
                 sorted.skipped.push(Skipped { path, access, origin: origin.to_string() });
             }
             Outcome::Unenforced(why) | Outcome::UnenforcedWithWarning(why) => {
-                // Of several for one path, the strongest comes last and is the one to show.
+                // Only the strongest rule for a path is listed, and it comes last.
                 sorted.unenforced.pop_if(|last| last.path == path);
                 sorted.unenforced.push(Unenforced {
                     path,

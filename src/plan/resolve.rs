@@ -55,7 +55,7 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
         warnings.extend(inputs.check_policy_files()?);
         warnings.push(format!("running uncontained: {} opts {} out", quote(&file), quote(&root)));
         let state = State::OptedOut { policy: file, mode: policy.mode };
-        // A time limit contains nothing, and a caller that set one relies on it.
+        // The time limit holds even after an opt-out, because a caller that set one relies on it.
         let timeout = selection.timeout()?;
         let extras = Extras { timeout, kill_leftovers: timeout.is_some(), ..Extras::default() };
         return Ok(Plan { extras, warnings, home, helper, ..Plan::new(root, state) });

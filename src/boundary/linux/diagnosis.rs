@@ -1,4 +1,4 @@
-//! Why a layer is unavailable on this host, and the two ways on. Nothing here enforces anything:
+//! Why a layer is unavailable on this host, and what the user can do. Nothing here enforces anything:
 //! it runs only in a process that has failed and is about to exit.
 
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -111,8 +111,8 @@ pub(super) fn restrict(
 /// Does not take the kernel's word for it: an emulated call can report success and do nothing.
 ///
 /// Nothing in `/proc` can be removed, so trying changes nothing. `/proc` answers `EPERM`, unless
-/// Landlock has answered `EACCES` before it. That can show nothing, or come from an outer sandbox,
-/// so the call must also refuse a bad argument.
+/// Landlock has answered `EACCES` before it. That probe can be inconclusive, and an outer sandbox
+/// can give the same answer, so the call must also refuse a bad argument.
 pub(super) fn confirm(spec: &Spec, proc: Option<&Proc>) -> Result<()> {
     let is_granted = spec.rules_above("/proc/self".as_ref()).any(|rule| rule.access.is_writable());
     let gets_past_landlock = proc.filter(|_| !is_granted).is_some_and(|proc| {

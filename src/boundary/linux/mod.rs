@@ -124,8 +124,10 @@ pub(crate) fn execute(
     command.run()
 }
 
-/// `auto` enforces less where a layer is unavailable, so only a host's refusal may be called that.
-/// A limit on mounts is none: an earlier run can leave enough paths to protect to reach it.
+/// `auto` enforces less where a layer is unavailable, so only a refusal by the host may count
+/// as unavailable.
+/// The limit on mounts does not count, because an earlier run can create so many protected paths
+/// that a launch reaches it.
 #[cold]
 fn diagnose_mounts(error: Error) -> Error {
     match error.errno {

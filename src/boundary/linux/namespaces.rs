@@ -45,7 +45,7 @@ impl IdMaps {
 }
 
 /// Moves this process into a new user namespace, and a mount namespace that belongs to it. Root
-/// gets back a child that is on its way out, to reap when there is nothing better to do.
+/// gets back a child that is exiting, and must reap it later.
 pub(super) fn enter(proc: &Proc, ids: &IdMaps, nested: bool) -> Result<Option<Child>> {
     let which = if nested { "the nested user namespace" } else { "a user namespace" };
     let (create, map) = (format_args!("create {which}"), format_args!("map our ids in {which}"));

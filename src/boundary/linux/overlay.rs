@@ -2,7 +2,7 @@
 //!
 //! In a user namespace the kernel makes no overlay of a directory with a host's mount beneath it,
 //! since that would uncover what the mount hides. Such a directory is rebuilt in a tmpfs instead,
-//! down to each mount, with an overlay for every directory beside the way.
+//! down to each mount, with an overlay for each directory that has no mount beneath it.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
@@ -155,7 +155,8 @@ impl Skeleton<'_> {
         copy_metadata(&copy, &fs::fstat(lower).step(action)?).step(action)
     }
 
-    /// Gives `copy` a writable equal of one entry. False means that it is too large or is closed to us.
+    /// Gives `copy` a writable version of one entry. False means that it is too large, or that we
+    /// may not read it.
     fn reproduce(
         &mut self,
         copy: &OwnedFd,
@@ -217,7 +218,7 @@ fn show_read_only(
 ) -> Result<()> {
     let action = format_args!("show {} beneath its overlay", quote(path));
     let source = fs::openat(lower, name, HANDLE, Mode::empty()).step(action)?;
-    // A dead mount gives no status, and then the listing's word has to do.
+    // A dead mount gives no status, so its type is taken from the listing.
     let kind = fs::fstat(&source).map_or(kind, |stat| FileType::from_raw_mode(stat.st_mode));
     match kind {
         FileType::Directory | FileType::Unknown => fs::mkdirat(copy, name, Mode::RWXU),

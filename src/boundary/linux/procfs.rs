@@ -19,7 +19,7 @@ pub(super) struct Proc {
 }
 
 impl Proc {
-    /// Landlock alone can do without it. Id maps cannot.
+    /// Mode landlock works without `/proc`. The other modes need it to write their id maps.
     pub(super) fn open(layers: Layers) -> Result<Option<Self>> {
         let flags = OFlags::DIRECTORY | OFlags::PATH | OFlags::CLOEXEC;
         let opened = fs::open("/proc", flags, Mode::empty()).and_then(|directory| {

@@ -1,5 +1,5 @@
 //! Trying the real pipeline in a throwaway child. On some hosts `unshare` works and only a later
-//! step fails, so nothing less is an answer.
+//! step fails, so a shorter probe would give the wrong answer.
 
 use std::fs::File;
 use std::io::{Read, Write};

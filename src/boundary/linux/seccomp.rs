@@ -17,7 +17,7 @@ use crate::error::{Result, Step, error};
 /// Since Linux 6.15, with the same number everywhere.
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 
-/// The manual lists these, and a test holds it to them.
+/// The manual lists these calls, and a test checks that the two lists agree.
 const FORBIDDEN: &[c_long] = &[
     // Mounts
     libc::SYS_mount,

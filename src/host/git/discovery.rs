@@ -211,8 +211,9 @@ impl<'a> Finder<'a> {
     /// The answer comes from the path, since a confined run can rewrite the file `commondir`.
     fn common_directory(&mut self, own: &Path) -> Option<PathBuf> {
         for directory in holder_of_linked(own).into_iter().chain([own]) {
-            let is_one = || Ok(has_entry(directory, "HEAD")? || is_git_directory(directory)?);
-            if self.or_note(is_one(), &directory.join("hooks"))? {
+            let is_repository =
+                || Ok(has_entry(directory, "HEAD")? || is_git_directory(directory)?);
+            if self.or_note(is_repository(), &directory.join("hooks"))? {
                 return Some(directory.to_owned());
             }
         }

@@ -50,7 +50,8 @@ fn check_redirection(
     let is_redirected_grant = |c: &Candidate| c.is_grant() && first_of(writable_links, c).is_some();
     let others: Vec<Candidate> =
         candidates.iter().filter(|c| !is_redirected_grant(c)).cloned().collect();
-    // No rule meets an obstacle on this platform, so a restriction counts even if the mode lacks it.
+    // With `Platform::Other` every rule can be enforced, so a restriction counts here even if the
+    // real mode cannot enforce it.
     let as_asked =
         settle(&others, writable_links, Enforcer { platform: Platform::Other, ..enforcer });
     let is_granted_anyway = |path: &Path| {
@@ -117,7 +118,8 @@ fn settle(
         let around = above.last().map(|outer| outer.claim.access);
         let in_writable = above.iter().any(|outer| outer.claim.access.is_writable());
 
-        // From the weakest to the strongest, each that can hold takes over from those before it.
+        // The rivals go from the weakest to the strongest. Each one that can be enforced replaces
+        // the winner so far.
         let start = outcomes.len();
         let mut winner: Option<usize> = None;
         let mut overrules = false;
@@ -176,7 +178,7 @@ struct Position<'a> {
 }
 
 impl Position<'_> {
-    /// The outcome of a candidate if no stronger one comes.
+    /// The outcome of a candidate, unless a stronger one on the same path overrides it.
     fn outcome(&self, candidate: &Candidate) -> Outcome {
         let Candidate { claim, lookup, .. } = candidate;
         let target = match lookup {
@@ -298,7 +300,8 @@ fn movable(directory: &Path) -> Obstacle {
 fn changes_nothing(access: Access, around: Option<Access>, overrules: bool) -> bool {
     match access {
         Access::Write | Access::Hide => around == Some(access),
-        // The protection that it beat can be that of a host's mount, which the overlay above lacks.
+        // An overlay that beat the protection of a host's mount is needed, because the overlay above
+        // does not reach into that mount.
         Access::Overlay => around == Some(access) && !overrules,
         Access::Scratch => false,
         // An outermost protection that beats a grant is kept, to show why the grant does not hold.

@@ -29,7 +29,8 @@ pub(super) fn add(out: &mut Collector<'_>, throwaway: &Origin) {
     let jj_objects = named_in(out, &jj_repository.join("store/git_target"), &rule);
     let hg_shared = named_in(out, &hg.join("sharedpath"), &rule);
 
-    // A run can write these pointers, so each directory must hold what its kind of repository does.
+    // A run can write these pointers, so a directory counts only if it has an entry that such a
+    // repository always has.
     for (program, directory, usual_entry) in [
         ("jj", Some(jj), "working_copy"),
         ("jj", Some(jj_repository), "op_store"),

@@ -40,7 +40,8 @@ pub(super) fn guard(out: &mut Collector<'_>, inputs: &Inputs<'_>) -> Result<()> 
         // In `link/../policy.json`, a run may have made the link under the grants of another policy,
         // which the path led to before. Those grants are unknown here, so the link is suspect.
         out.remarks.suspect_links.extend(found.dot_dots.into_iter().map(|dot_dot| dot_dot.link));
-        // A pipe, or the deleted file behind a here-document, has no place to be rewritten at.
+        // A pipe, or the deleted file behind a here-document, has no path at which a run could
+        // rewrite it.
         let place = found.object.map(|object| Place { path: found.path, object });
         if place.as_ref().is_some_and(|place| place.object != Object::of(&file.metadata)) {
             return Err(error!(Policy, "the {file} was replaced after it was read; try again"));

@@ -85,7 +85,8 @@ fn add_path(
         rule.need = Need::Incidental;
     }
 
-    // The names that may be a mistaken pattern. For a placeholder, those are the names to be made.
+    // The part of the path that may be a mistaken pattern. For a placeholder, that is the part
+    // that would be created.
     let doubtful: PathBuf = match (object, &if_missing) {
         (Some(_), _) => PathBuf::new(),
         (None, IfMissing::Skip) => spelled.to_owned(),

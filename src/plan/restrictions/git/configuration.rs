@@ -33,7 +33,8 @@ pub(super) struct HooksPath {
 
 impl HooksGuard {
     /// The user's and the system's files count for every repository, and may link to a file in the
-    /// checkout or include one. Those that the caller's variables move into the root are the command's.
+    /// checkout or include one. A file that the caller's variables move into the root
+    /// stays writable.
     pub(super) fn read_shared_configuration(&mut self, out: &mut Collector<'_>) -> Configured {
         let mut files: Vec<PathBuf> = vec!["/etc/gitconfig".into()];
         for home in out.site.homes.outside_root() {

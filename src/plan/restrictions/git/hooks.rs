@@ -136,7 +136,8 @@ impl HooksGuard {
             if place.trees.is_empty() && (!place.is_linked || hooks.path.is_absolute()) {
                 protect_from(place.path, rule, true);
             } else if hooks.path.is_relative() {
-                // A push starts it there in any case, but that is too rare to leave a placeholder for.
+                // During a push, a relative path starts at the git directory. That is too rare to
+                // create a placeholder for.
                 protect_from(place.path, &lenient, false);
             }
         }
@@ -155,7 +156,8 @@ impl HooksGuard {
         is_needed: bool,
     ) {
         let is_directory = found.object.is_some_and(|object| object.kind == Kind::Directory);
-        // The nearest one counts, since a linked worktree can lie inside a bare repository.
+        // The nearest git directory or work tree counts, since a linked worktree can lie inside a
+        // bare repository.
         let is_tree = |above: &Path| place.trees.iter().any(|tree| tree == above);
         let nearest =
             found.path.ancestors().find(|above| self.done.contains(*above) || is_tree(above));

@@ -46,8 +46,8 @@ impl HooksGuard {
             submodules = configured.submodules;
             // From a linked worktree, only a path with `..` can lead into the git directory.
             configured.hooks.retain(|hooks| hooks.path.iter().any(|part| part == ".."));
-            // Even where they cannot be written, their configuration may include a file that can,
-            // and `throwaway` needs to know their work trees.
+            // The inner git directories matter even where they are read-only: their configuration may
+            // include a writable file, and `throwaway` needs to know their work trees.
             if self.protects_configuration
                 || self.overlay.is_some()
                 || out.grants.iter().any(|by| overlap(&by.path, common))
@@ -186,8 +186,8 @@ fn list(directory: &Path) -> io::Result<Vec<(OsString, fs::FileType)>> {
     fs::read_dir(directory)?.map(|entry| entry.and_then(describe)).collect()
 }
 
-/// Whether a directory holds files, and is not a submodule's git directory itself. The caller goes
-/// on to list one that cannot be read, and notes the failure then.
+/// Whether a directory holds files, and is not a submodule's git directory itself. If the directory
+/// cannot be read, the caller lists it next and notes the failure then.
 fn holds_hooks(directory: &Path) -> bool {
     list(directory).is_ok_and(|entries| {
         entries.iter().any(|(_, kind)| !kind.is_dir())

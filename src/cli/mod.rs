@@ -14,9 +14,9 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 
-use self::arguments::{Action, Flags, Parsed};
+use self::arguments::Action;
 use self::flags::{adopt, policy};
-use crate::boundary::{self, Mode};
+use crate::boundary;
 use crate::error::{Result, Step, error};
 use crate::extras::check;
 use crate::launch::helper;
@@ -50,22 +50,17 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
         #[cfg(not(unix))]
         return Err(error!(Unenforceable, "inbounds {name} needs Linux or macOS, as snapshots do"));
     }
-    let parsed = arguments::parse(arguments);
-    let number = match &parsed {
-        Ok(Parsed::Act(_, flags)) => flags.status_fd,
-        _ => arguments::status_fd(arguments),
-    };
+    let number = arguments::status_fd(arguments);
     let adopted = number.map(status_file).transpose().map(|file| status.0 = file);
-    let (action, flags) = match parsed? {
-        Parsed::Text(text) => return print(&text).map(|()| 0),
-        Parsed::Act(action, flags) => (action, *flags),
-    };
-    adopted?;
+    let (action, flags) = arguments::parse(arguments)?;
+    if !matches!(action, Action::Print(_)) {
+        adopted?;
+    }
 
-    let (json, explain) = (flags.json, flags.explain);
+    let json = flags.has("--json");
     let purpose = if matches!(action, Action::DryRun) { Purpose::DryRun } else { Purpose::Launch };
-    let resolve = |flags: Flags| -> Result<(Policy, Plan)> {
-        let policy = policy(flags)?;
+    let resolve = || -> Result<(Policy, Plan)> {
+        let policy = policy(&flags)?;
         let rehearse = |plan: &Plan| plan.spec().map_or(Ok(()), boundary::rehearse);
         let plan = launch::resolve(&policy, purpose, rehearse)?;
         plan.warnings.iter().for_each(|warning| say(warning));
@@ -73,18 +68,19 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
     };
     let (text, is_yes) = match action {
         Action::Run(command) => {
-            let (policy, plan) = resolve(flags)?;
+            let (policy, plan) = resolve()?;
             let prepare = |plan| launch::prepare(plan, &command[0], Some(PERSON), Some(&policy));
-            if explain && plan.is_contained() {
+            if flags.has("--explain") && plan.is_contained() {
                 return explained(&policy, || prepare(plan), command, status);
             }
             return launch::run(prepare(plan)?, command, status, Some(CONSOLE));
         }
-        Action::DryRun => (inspect::plan(&resolve(flags)?.1, json), true),
-        Action::Query(path) => inspect::query(&resolve(flags)?.1, &path, json),
-        Action::Check => check::report(flags.mode.unwrap_or(Mode::Full), json)?,
+        Action::Print(text) => (text.to_owned(), true),
+        Action::DryRun => (inspect::plan(&resolve()?.1, json), true),
+        Action::Query(path) => inspect::query(&resolve()?.1, path.as_ref(), json),
+        Action::Check => check::report(flags.policy.mode, json)?,
         Action::ListPresets => {
-            let files = flags.policy.iter().map(|path| PolicyFile::load(path));
+            let files = flags.values("--policy").map(|path| PolicyFile::load(path.as_ref()));
             (inspect::presets(&files.collect::<Result<Vec<PolicyFile>>>()?, json)?, true)
         }
     };

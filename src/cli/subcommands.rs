@@ -5,9 +5,8 @@ use std::path::PathBuf;
 
 use argh::FromArgs;
 
-use super::arguments::{path, stand_in};
 use crate::error::{Result, error};
-use crate::text::printable;
+use crate::text::{from_bytes, printable};
 
 /// Show how the checkout differs from a snapshot.
 #[derive(FromArgs)]
@@ -151,4 +150,19 @@ pub(super) fn run<F: FromArgs>(
             Err(error!(Usage, "{why}; see inbounds {name} --help"))
         }
     }
+}
+
+/// No argument holds a NUL, so a leading NUL marks a value whose bytes each became a character.
+fn stand_in(value: &[u8]) -> String {
+    match std::str::from_utf8(value) {
+        Ok(text) => text.to_owned(),
+        Err(_) => [0].iter().chain(value).copied().map(char::from).collect(),
+    }
+}
+
+fn path(value: &str) -> std::result::Result<PathBuf, String> {
+    Ok(match value.strip_prefix('\0') {
+        Some(bytes) => from_bytes(&bytes.chars().map(|c| c as u8).collect::<Vec<u8>>()).into(),
+        None => value.into(),
+    })
 }

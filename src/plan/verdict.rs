@@ -113,7 +113,7 @@ impl Plan {
             .map_err(io::Error::other)
             .and_then(|path| walk(&path, true, &mut as_the_command_sees));
         match found {
-            Ok(found) => self.judge(found.path, found.object.map(|object| object.kind)),
+            Ok(found) => self.judge(&found.path, found.object.map(|object| object.kind)),
             Err(cause) => {
                 Verdict { path: path.to_owned(), basis: Basis::Unresolved(describe(&cause)) }
             }
@@ -144,33 +144,33 @@ impl Plan {
     }
 
     /// As `Spec::judge`, for a plan that may have opted out.
-    pub(crate) fn judge(&self, path: PathBuf, kind: Option<Kind>) -> Verdict<'_> {
+    pub(crate) fn judge(&self, path: &Path, kind: Option<Kind>) -> Verdict<'_> {
         match self.spec() {
             Some(spec) => spec.judge(path, kind),
-            None => Verdict { path, basis: Basis::OptedOut },
+            None => Verdict { path: path.to_owned(), basis: Basis::OptedOut },
         }
     }
 }
 
 impl Spec {
     /// The verdict on a resolved path. `kind` is that of an existing file that is being opened.
-    pub(crate) fn judge(&self, path: PathBuf, kind: Option<Kind>) -> Verdict<'_> {
+    pub(crate) fn judge(&self, path: &Path, kind: Option<Kind>) -> Verdict<'_> {
         let is_open_stream = || {
-            let in_writable = self.rules_above(&path).any(|rule| rule.access.is_writable());
-            let in_overlay = self.rules_above(&path).any(|rule| rule.access == Access::Overlay);
+            let in_writable = self.rules_above(path).any(|rule| rule.access.is_writable());
+            let in_overlay = self.rules_above(path).any(|rule| rule.access == Access::Overlay);
             // What is mounted beneath an overlay is mounted with its devices closed.
             kind.is_some_and(|kind| kind == Kind::Fifo || (kind == Kind::Device && !in_overlay))
-                && !self.access_at(&path).covers()
+                && !self.access_at(path).covers()
                 && self.enforcer.leaves_streams_open(in_writable)
         };
-        let basis = match self.rule_for(&path) {
+        let basis = match self.rule_for(path) {
             Some(rule) if rule.access.is_writable() => Basis::Rule(rule),
-            _ if kind.is_some() && self.is_usable_device(&path) => Basis::Device,
+            _ if kind.is_some() && self.is_usable_device(path) => Basis::Device,
             _ if is_open_stream() => Basis::Stream,
             Some(rule) => Basis::Rule(rule),
             None => Basis::Outside,
         };
-        Verdict { path, basis }
+        Verdict { path: path.to_owned(), basis }
     }
 
     fn is_usable_device(&self, path: &Path) -> bool {

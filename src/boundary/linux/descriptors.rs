@@ -64,8 +64,7 @@ impl Inherited {
             let target = fs::readlinkat(proc, &link, Vec::new()).step(action)?;
             let path = PathBuf::from(from_bytes(target.as_bytes()));
             let covered = is_file && spec.access_at(&path).covers();
-            let is_granted =
-                || !covered && spec.judge(path.clone(), Some(Kind::File)).is_writable();
+            let is_granted = || !covered && spec.judge(&path, Some(Kind::File)).is_writable();
             if is_file && (!path.is_absolute() || is_granted()) {
                 continue;
             }
@@ -176,11 +175,16 @@ impl Stale {
 /// socket that the command inherits, where no path leads to it.
 fn keep_alive(descriptor: BorrowedFd<'_>) -> io::Result<()> {
     let (sender, holder) = UnixStream::pair()?;
+    send_descriptor(&sender, descriptor)?;
+    Ok(hand_over(holder.into())?)
+}
+
+pub(crate) fn send_descriptor(sender: &UnixStream, descriptor: BorrowedFd<'_>) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [descriptor]);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
     net::sendmsg(sender, &[IoSlice::new(&[0])], &mut control, net::SendFlags::NOSIGNAL)?;
-    Ok(hand_over(holder.into())?)
+    Ok(())
 }
 
 /// Leaves a descriptor open in the command, if possible under a number that scripts do not use.

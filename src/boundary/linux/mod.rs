@@ -1,7 +1,7 @@
 //! The Linux pipeline: one thread, one straight function, and no process left behind.
 
 mod capabilities;
-mod descriptors;
+pub(crate) mod descriptors;
 pub(crate) mod diagnosis;
 pub(crate) mod landlock;
 mod mounts;

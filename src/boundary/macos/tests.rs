@@ -144,7 +144,7 @@ fn rule_order_agrees_with_verdict() {
         let profile = Profile::new(&plan);
         for directory in DIRECTORIES.iter().map(|path| root.join(path).canonicalize().unwrap()) {
             for path in directory.ancestors().take(4).map(|directory| directory.join("new")) {
-                let verdict = plan.judge(path.clone(), None);
+                let verdict = plan.judge(&path, None);
                 assert_eq!(
                     allows(&profile, "file-write*", &path, false),
                     verdict.is_writable(),

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, StatVfsMountFlags, access, statvfs};
+use rustix::fs::{Access, StatVfs, StatVfsMountFlags, access, statvfs};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -16,10 +16,15 @@ use crate::boundary::{Kind, Object, Spec};
 use crate::host::Found;
 use crate::text::{lossless, quote};
 
+/// A write that the boundary refuses.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Denial {
+    #[serde(with = "lossless")]
     pub(super) path: PathBuf,
+    #[serde(skip)]
     pub(super) operation: &'static str,
     pub(super) program: String,
+    #[serde(skip)]
     pub(super) reason: String,
     pub(super) need: WriteTarget,
     pub(super) naming: NameKind,
@@ -43,75 +48,75 @@ pub(super) enum WriteTarget {
     Impossible,
 }
 
-pub(super) struct Judge<'a> {
+/// Judges one call.
+struct Judge<'a> {
     spec: &'a Spec,
-    /// The files that the command inherited for writing, which Landlock has a rule for.
-    handed_over: Vec<Object>,
-    /// Many programs try their deepest directory first, and work upwards from there.
-    aim: Option<PathBuf>,
+    handed_over: &'a [Object],
+    aim: &'a mut Option<PathBuf>,
+    task: Task,
+    /// The call makes an entry that is for its owner alone.
+    is_private: bool,
 }
 
-type Refusal = (PathBuf, &'static str, String, WriteTarget);
+/// `handed_over` are the files that the command inherited for writing, which Landlock has a rule for.
+/// `aim` is kept from call to call: many programs try their deepest directory first, and work upwards.
+pub(super) fn denials(
+    call: &libc::seccomp_notif,
+    spec: &Spec,
+    handed_over: &[Object],
+    aim: &mut Option<PathBuf>,
+) -> Vec<Denial> {
+    let Some(decoded) = calls::decode(call.data.nr.into(), call.data.args) else {
+        return Vec::new();
+    };
+    let is_private = match decoded {
+        Call::MakeDirectory(_, mode) => mode & 0o077 == 0,
+        Call::Open(_, flags, mode) => flags & libc::O_EXCL != 0 && mode & 0o077 == 0,
+        _ => false,
+    };
+    let mut judge = Judge { spec, handed_over, aim, task: Task(call.pid), is_private };
+    judge.call(decoded).into_iter().flatten().flatten().collect()
+}
 
-impl<'a> Judge<'a> {
-    pub(super) fn new(spec: &'a Spec, handed_over: Vec<Object>) -> Self {
-        Self { spec, handed_over, aim: None }
-    }
-
-    pub(super) fn refusals(&mut self, call: &libc::seccomp_notif) -> Vec<Denial> {
-        let task = Task(call.pid);
-        let decoded = calls::decode(call.data.nr.into(), call.data.args);
-        let is_private = match decoded {
-            Some(Call::MakeDirectory(_, mode)) => mode & 0o077 == 0,
-            Some(Call::Open(_, flags, mode)) => flags & libc::O_EXCL != 0 && mode & 0o077 == 0,
-            _ => false,
-        };
-        let refusals = decoded.and_then(|call| self.judge(&task, call)).unwrap_or_default();
-        let denial = |(path, operation, reason, need): Refusal| {
-            let (program, pids) = task.process();
-            let naming = NameKind::of(path.file_name().unwrap_or_default(), &pids, is_private);
-            Denial { path, operation, program, reason, need, naming }
-        };
-        refusals.into_iter().flatten().map(denial).collect()
-    }
-
-    fn judge(&mut self, task: &Task, call: Call) -> Option<[Option<Refusal>; 2]> {
+impl Judge<'_> {
+    /// A rename can be refused at both of its ends.
+    fn call(&mut self, call: Call) -> Option<[Option<Denial>; 2]> {
+        let task = self.task;
         let existing =
             |name: Name| task.find(name).and_then(|found| Some((found.path, found.object?)));
-        let refusal = match call {
-            Call::Open(name, flags, _) => self.open(task, name, flags),
+        let denial = match call {
+            Call::Open(name, flags, _) => self.open(name, flags),
             Call::OpenHow(name, how) => {
-                let flags = u64::from_ne_bytes(task.read(how, 8)?.try_into().ok()?);
-                self.open(task, name, flags as i32)
+                self.open(name, u64::from_ne_bytes(task.read(how, 8)?.try_into().ok()?) as i32)
             }
-            Call::MakeDirectory(name, _) => self.make(task, "mkdir", task.find(name)?),
+            Call::MakeDirectory(name, _) => self.make("mkdir", task.find(name)?),
             Call::Ask(name) => {
                 let is_mounted = |kind: Kind| matches!(kind, Kind::File | Kind::Directory);
                 let (path, object) =
                     existing(name).filter(|(_, object)| is_mounted(object.kind))?;
-                let (path, operation, reason, _) = self.content(task, "access", path, object)?;
-                Some((path, operation, reason, WriteTarget::Question(object.kind)))
+                let need = WriteTarget::Question(object.kind);
+                Some(Denial { need, ..self.content("access", &path, object)? })
             }
-            Call::Make(operation, name) => self.make(task, operation, task.find(name)?),
+            Call::Make(operation, name) => self.make(operation, task.find(name)?),
             Call::Bind(address, length) => {
                 let bytes = task.read(address, length.min(size_of::<libc::sockaddr_un>()))?;
                 let path = bytes.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())?;
                 let path = path.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
-                self.make(task, "bind", task.find_text(libc::AT_FDCWD, path, false)?)
+                self.make("bind", task.find_text(libc::AT_FDCWD, path, false)?)
             }
             Call::Remove { name, directory } => {
                 let (path, object) = existing(name)?;
-                let refusal = self.entry(task, "remove", path)?;
-                let is_full = || {
-                    fs::read_dir(task.view(&refusal.0)).is_ok_and(|mut all| all.next().is_some())
-                };
-                (directory == (object.kind == Kind::Directory) && !is_full()).then_some(refusal)
+                let denial = self.entry("remove", &path)?;
+                let is_full =
+                    || fs::read_dir(task.view(&path)).is_ok_and(|mut all| all.next().is_some());
+                (directory == (object.kind == Kind::Directory) && !is_full()).then_some(denial)
             }
             Call::Truncate(name) => existing(name)
                 .filter(|(_, object)| object.kind == Kind::File)
-                .and_then(|(path, object)| self.content(task, "truncate", path, object)),
-            Call::Metadata(operation, name) => existing(name)
-                .and_then(|(path, object)| self.metadata(task, operation, path, object)),
+                .and_then(|(path, object)| self.content("truncate", &path, object)),
+            Call::Metadata(operation, name) => {
+                existing(name).and_then(|(path, object)| self.metadata(operation, &path, object))
+            }
             Call::Rename(from, to, flags) => {
                 let ((from, object), to) = (existing(from)?, task.find(to)?);
                 let clashes = match to.object {
@@ -121,7 +126,7 @@ impl<'a> Judge<'a> {
                 if clashes || !share_a_file_system(&from, &to.path) {
                     return None;
                 }
-                return Some([from, to.path].map(|path| self.entry(task, "rename", path)));
+                return Some([from, to.path].map(|path| self.entry("rename", &path)));
             }
             Call::Link(from, to) => {
                 let ((from, object), to) =
@@ -129,145 +134,124 @@ impl<'a> Judge<'a> {
                 if object.kind == Kind::Directory || !share_a_file_system(&from, &to.path) {
                     return None;
                 }
-                let mut refusal = self.entry(task, "link", to.path);
-                // Each grant is a mount of its own, so none could hold both ends of this link.
-                if self.spec.layers().has_mounts()
-                    && self.spec.judge(from.clone(), None).is_writable()
-                {
-                    refusal.iter_mut().for_each(|refusal| refusal.3 = WriteTarget::Impossible);
+                let (source, need) = (self.spec.judge(&from, None), WriteTarget::Impossible);
+                match self.entry("link", &to.path) {
+                    // Each grant is a mount of its own, so none could hold both ends of this link.
+                    Some(denial) if self.spec.layers().has_mounts() && source.is_writable() => {
+                        Some(Denial { need, ..denial })
+                    }
+                    None if !source.is_writable() => Some(self.deny("link", &from, source, need)),
+                    denial => denial,
                 }
-                refusal.or_else(|| {
-                    let verdict = self.spec.judge(from.clone(), None);
-                    (!verdict.is_writable())
-                        .then(|| (from, "link", verdict.to_string(), WriteTarget::Impossible))
-                })
             }
         };
-        Some([refusal, None])
+        Some([denial, None])
     }
 
-    fn open(&mut self, task: &Task, name: Name, flags: i32) -> Option<Refusal> {
+    fn deny(
+        &self,
+        operation: &'static str,
+        path: &Path,
+        why: impl ToString,
+        need: WriteTarget,
+    ) -> Denial {
+        let (program, pids) = self.task.process();
+        let naming = NameKind::of(path.file_name().unwrap_or_default(), &pids, self.is_private);
+        Denial { path: path.to_owned(), operation, program, reason: why.to_string(), need, naming }
+    }
+
+    fn open(&mut self, name: Name, flags: i32) -> Option<Denial> {
         let has = |wanted: i32| flags & wanted == wanted;
         let writes = flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC) != 0;
         let is_exclusive = has(libc::O_CREAT | libc::O_EXCL);
         if has(libc::O_PATH) || !(writes || has(libc::O_CREAT)) {
             return None;
         }
-        let found = task.find(Name { follow: !is_exclusive && !has(libc::O_NOFOLLOW), ..name })?;
-        match found.object {
-            None if has(libc::O_CREAT) => self.make(task, "create", found),
-            Some(object) if writes && !is_exclusive => match object.kind {
-                Kind::Directory if has(libc::O_TMPFILE) => {
-                    self.content(task, "create", found.path, object)
-                }
-                Kind::File | Kind::Fifo | Kind::Device if !has(libc::O_DIRECTORY) => {
-                    self.content(task, "write", found.path, object)
-                }
-                _ => None,
-            },
-            _ => None,
-        }
+        let follow = !is_exclusive && !has(libc::O_NOFOLLOW);
+        let found = self.task.find(Name { follow, ..name })?;
+        let Some(object) = found.object else {
+            return if has(libc::O_CREAT) { self.make("create", found) } else { None };
+        };
+        let operation = match object.kind {
+            _ if !writes || is_exclusive => return None,
+            Kind::Directory if has(libc::O_TMPFILE) => "create",
+            Kind::File | Kind::Fifo | Kind::Device if !has(libc::O_DIRECTORY) => "write",
+            _ => return None,
+        };
+        self.content(operation, &found.path, object)
     }
 
-    fn make(&mut self, task: &Task, operation: &'static str, found: Found) -> Option<Refusal> {
-        let is_on_the_way = self.aim.as_ref().is_some_and(|aim| aim.starts_with(&found.path));
-        if found.missing != 1 {
-            if found.missing > 1 && !is_on_the_way {
-                self.aim = if operation == "mkdir" {
-                    Some(found.path)
-                } else {
-                    found.path.parent().map(Path::to_owned)
-                };
-            }
+    fn make(&mut self, operation: &'static str, found: Found) -> Option<Denial> {
+        let Found { path, missing, .. } = found;
+        let earlier_aim = self.aim.clone().filter(|aim| aim.starts_with(&path));
+        if missing > 1 && earlier_aim.is_none() {
+            let directory = if operation == "mkdir" { Some(&*path) } else { path.parent() };
+            *self.aim = directory.map(Path::to_owned);
+        }
+        if missing != 1 {
             return None;
         }
-        let mut refusal = self.entry(task, operation, found.path)?;
+        let mut denial = self.entry(operation, &path)?;
         if operation == "mkdir" {
-            refusal.3 = WriteTarget::Directory {
-                aim: self
-                    .aim
-                    .clone()
-                    .filter(|_| is_on_the_way)
-                    .unwrap_or_else(|| refusal.0.clone()),
-            };
+            denial.need = WriteTarget::Directory { aim: earlier_aim.unwrap_or(path) };
         }
-        Some(refusal)
+        Some(denial)
     }
 
     /// A change to the directory that holds `path`.
-    fn entry(&self, task: &Task, operation: &'static str, path: PathBuf) -> Option<Refusal> {
+    fn entry(&self, operation: &'static str, path: &Path) -> Option<Denial> {
         let parent = path.parent()?;
-        let holder = self.spec.judge(parent.to_owned(), None);
-        let reason = match self.spec.rules_within(&path).first() {
+        let holder = self.spec.judge(parent, None);
+        let reason = match self.spec.rules_within(path).first() {
             // A rule's path, and each of its parents, stays where it is.
             Some(rule) if holder.is_writable() => format!(
                 "held in place, as {} is {rule}",
                 quote(rule.path.file_name().unwrap_or_default())
             ),
-            _ if holder.is_writable() || !self.is_read_only(task, parent) => return None,
+            _ if holder.is_writable() || !self.is_read_only(parent) => return None,
             _ => holder.to_string(),
         };
-        (is_permitted(parent) && !parent.starts_with("/proc")).then_some((
-            path,
-            operation,
-            reason,
-            WriteTarget::Parent,
-        ))
+        (is_permitted(parent) && !parent.starts_with("/proc"))
+            .then(|| self.deny(operation, path, reason, WriteTarget::Parent))
     }
 
-    fn content(
-        &self,
-        task: &Task,
-        operation: &'static str,
-        path: PathBuf,
-        object: Object,
-    ) -> Option<Refusal> {
-        let verdict = self.spec.judge(path.clone(), Some(object.kind));
+    fn content(&self, operation: &'static str, path: &Path, object: Object) -> Option<Denial> {
+        let verdict = self.spec.judge(path, Some(object.kind));
         let only_landlock_guards = object.kind.is_stream() || !self.spec.layers().has_mounts();
-        let is_refused = !verdict.is_writable()
-            && if only_landlock_guards {
-                !self.handed_over.contains(&object)
-            } else {
-                self.is_read_only(task, &path)
-            };
-        (is_refused && is_permitted(&path))
-            .then(|| (path, operation, verdict.to_string(), WriteTarget::Itself(object.kind)))
+        let is_refused = match only_landlock_guards {
+            _ if verdict.is_writable() => false,
+            true => !self.handed_over.contains(&object),
+            false => self.is_read_only(path),
+        };
+        (is_refused && is_permitted(path))
+            .then(|| self.deny(operation, path, verdict, WriteTarget::Itself(object.kind)))
     }
 
-    fn metadata(
-        &self,
-        task: &Task,
-        operation: &'static str,
-        path: PathBuf,
-        object: Object,
-    ) -> Option<Refusal> {
-        let verdict = self.spec.judge(path.clone(), None);
+    fn metadata(&self, operation: &'static str, path: &Path, object: Object) -> Option<Denial> {
+        let verdict = self.spec.judge(path, None);
         let (mount, need) = match object.kind {
             Kind::Symlink => (path.parent()?, WriteTarget::Parent),
-            Kind::Device => (path.as_path(), WriteTarget::Impossible),
-            kind => (path.as_path(), WriteTarget::Itself(kind)),
+            Kind::Device => (path, WriteTarget::Impossible),
+            kind => (path, WriteTarget::Itself(kind)),
         };
-        if verdict.is_writable() || !self.is_read_only(task, mount) {
+        if verdict.is_writable() || !self.is_read_only(mount) {
             return None;
         }
         let uid = rustix::process::geteuid();
         let is_owner = uid.is_root()
-            || fs::symlink_metadata(task.view(&path)).is_ok_and(|data| data.uid() == uid.as_raw());
+            || fs::symlink_metadata(self.task.view(path)).is_ok_and(|it| it.uid() == uid.as_raw());
         let would_work = match operation {
             _ if access(mount, Access::WRITE_OK) == Err(Errno::ROFS) => false,
-            "utime" | "xattr" => is_owner || (object.kind == Kind::File && is_permitted(&path)),
+            "utime" | "xattr" => is_owner || (object.kind == Kind::File && is_permitted(path)),
             _ => is_owner,
         };
-        would_work.then(|| (path, operation, verdict.to_string(), need))
+        would_work.then(|| self.deny(operation, path, verdict, need))
     }
 
     /// Checks the plan against the task's own mounts, which differ inside a sandbox of its own.
-    fn is_read_only(&self, task: &Task, path: &Path) -> bool {
-        let is_flagged = || {
-            statvfs(task.view(path))
-                .is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
-        };
-        !self.spec.layers().has_mounts() || is_flagged()
+    fn is_read_only(&self, path: &Path) -> bool {
+        let is_flagged = |mount: StatVfs| mount.f_flag.contains(StatVfsMountFlags::RDONLY);
+        !self.spec.layers().has_mounts() || statvfs(self.task.view(path)).is_ok_and(is_flagged)
     }
 }
 

@@ -1,18 +1,17 @@
 //! The seccomp listener: a filter that holds each write-class call until the watcher has seen it.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
-};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use seccompiler::SeccompAction;
 
 use super::calls::{self, Call, QUESTIONS};
 use super::sys;
+use crate::boundary::linux::descriptors::send_descriptor;
 use crate::boundary::linux::seccomp::{self, OPENS};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -59,23 +58,14 @@ impl Listener {
 
     /// Hands the listener to the watcher. The command must not keep it.
     pub(super) fn send(self, watcher: &UnixStream) -> io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [self.0.as_fd()]);
-        control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        net::sendmsg(watcher, &[IoSlice::new(&[0])], &mut control, net::SendFlags::NOSIGNAL)?;
-        Ok(())
+        send_descriptor(watcher, self.0.as_fd())
     }
 
     /// Nothing comes from a child whose set-up failed.
     pub(super) fn receive(child: &UnixStream) -> io::Result<Option<Self>> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        net::recvmsg(
-            child,
-            &mut [IoSliceMut::new(&mut [0])],
-            &mut control,
-            net::RecvFlags::CMSG_CLOEXEC,
-        )?;
+        recvmsg(child, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
         let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next() else {
             return Ok(None);
         };

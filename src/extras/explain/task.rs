@@ -14,6 +14,7 @@ use crate::text::from_bytes;
 
 const PAGE: usize = 4096;
 
+#[derive(Clone, Copy)]
 pub(super) struct Task(pub(super) u32);
 
 impl Task {
@@ -60,12 +61,11 @@ impl Task {
     pub(super) fn find_text(&self, directory: i32, text: &[u8], follow: bool) -> Option<Found> {
         let mut path = PathBuf::from(from_bytes(text));
         if path.is_relative() {
-            let link = if directory == libc::AT_FDCWD {
-                "cwd".to_owned()
-            } else {
-                format!("fd/{directory}")
+            let link = match directory {
+                libc::AT_FDCWD => format!("/proc/{}/cwd", self.0),
+                _ => format!("/proc/{}/fd/{directory}", self.0),
             };
-            let base = fs::read_link(format!("/proc/{}/{link}", self.0)).ok()?;
+            let base = fs::read_link(link).ok()?;
             path = Some(base).filter(|base| base.is_absolute())?.join(path);
         }
         let mut look = |step: &Path| {

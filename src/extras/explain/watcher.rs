@@ -7,11 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::advice::{Demand, Demands, advise};
-use super::judge::{Denial, Judge, WriteTarget};
+use super::advice::{Demands, advise};
+use super::judge::{self, Denial, WriteTarget};
 use super::listener::Listener;
 use super::questions::Questions;
 use super::report::Report;
@@ -27,9 +26,7 @@ use crate::text::with_path;
 /// A thread that spends this long on one call is taken to be stuck, as on a dead mount.
 const STUCK: Duration = Duration::from_millis(250);
 
-pub(super) struct Watcher(Arc<Shared>);
-
-struct Shared {
+pub(super) struct Watcher {
     policy: Policy,
     plan: Plan,
     /// The files that the command inherits for writing.
@@ -49,12 +46,8 @@ struct Findings {
     questions: Questions,
 }
 
-/// What goes from the command's parent to the process that prints.
-#[derive(Default, Serialize, Deserialize)]
-struct Summary {
-    report: Option<String>,
-    demands: Vec<Demand>,
-}
+/// The report, and what advice needs. They go from the command's parent to the process that prints.
+type Summary = (Option<String>, Vec<Denial>);
 
 /// What the supervising thread knows of an answering one.
 #[derive(Default)]
@@ -64,46 +57,44 @@ struct ThreadState {
     is_replaced: AtomicBool,
 }
 
-impl Watcher {
-    pub(super) fn new(policy: &Policy, plan: &Plan, command: UnixStream) -> Self {
-        let links = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-        let writable = links.map(|link| link.path()).filter(|link| is_open_for_writing(link));
-        Self(Arc::new(Shared {
-            policy: policy.clone(),
-            plan: plan.clone(),
-            handed_over: writable.flat_map(fs::metadata).map(|data| Object::of(&data)).collect(),
-            command,
-            listener: OnceLock::new(),
-            findings: Mutex::new(None),
-        }))
-    }
-}
-
-impl Observer for Watcher {
+impl Observer for Arc<Watcher> {
     fn start(&mut self, status: Status) -> Result<()> {
-        let (shared, action) = (Arc::clone(&self.0), "start a thread for --explain");
+        let (shared, action) = (Arc::clone(self), "start a thread for --explain");
         *shared.findings() = Some(Findings { status, ..Findings::default() });
         let first = shared.start_answering().step(action)?;
         thread::Builder::new().spawn(move || shared.supervise(first)).map(drop).step(action)
     }
 
     fn finish(&mut self, has_failed: bool) -> String {
-        let mut findings = self.0.findings().take().unwrap_or_default();
+        let mut findings = self.findings().take().unwrap_or_default();
         if has_failed {
             let questions = std::mem::take(&mut findings.questions);
             questions.into_denials().for_each(|denial| findings.record(denial));
         }
-        let (report, demands) = (findings.report.into_message(), findings.demands.into_list());
-        serde_json::to_string(&Summary { report, demands }).unwrap_or_default()
+        let summary: Summary = (findings.report.into_message(), findings.demands.into_list());
+        serde_json::to_string(&summary).unwrap_or_default()
     }
 
     fn describe(&self, findings: &str) -> Vec<String> {
-        let Summary { report, demands } = serde_json::from_str(findings).unwrap_or_default();
-        report.into_iter().chain(advise(&self.0.policy, &self.0.plan, &demands)).collect()
+        let (report, demands): Summary = serde_json::from_str(findings).unwrap_or_default();
+        report.into_iter().chain(advise(&self.policy, &self.plan, &demands)).collect()
     }
 }
 
-impl Shared {
+impl Watcher {
+    pub(super) fn new(policy: &Policy, plan: &Plan, command: UnixStream) -> Arc<Self> {
+        let links = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+        let writable = links.map(|link| link.path()).filter(|link| is_open_for_writing(link));
+        Arc::new(Self {
+            policy: policy.clone(),
+            plan: plan.clone(),
+            handed_over: writable.flat_map(fs::metadata).map(|data| Object::of(&data)).collect(),
+            command,
+            listener: OnceLock::new(),
+            findings: Mutex::new(None),
+        })
+    }
+
     fn findings(&self) -> MutexGuard<'_, Option<Findings>> {
         self.findings.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -133,19 +124,20 @@ impl Shared {
         let receive = || Listener::receive(&self.command).ok().flatten();
         let Some(listener) = self.listener.get_or_init(receive) else { return };
         let Some(spec) = self.plan.spec() else { return };
-        let mut judge = Judge::new(spec, self.handed_over.clone());
+        let mut aim = None;
         while !progress.is_replaced.load(Relaxed)
             && let Some(call) = listener.next_call()
         {
             progress.steps.fetch_add(1, Relaxed);
             let is_reported = self.findings().is_some();
-            let denials = if is_reported { judge.refusals(&call) } else { Vec::new() };
+            let denials =
+                is_reported.then(|| judge::denials(&call, spec, &self.handed_over, &mut aim));
             // The lock comes first, or the command could end and be reported on without these.
             let mut findings = self.findings();
             if listener.let_continue(&call)
                 && let Some(findings) = findings.as_mut()
             {
-                denials.into_iter().for_each(|denial| findings.add(denial));
+                denials.into_iter().flatten().for_each(|denial| findings.add(denial));
             }
             progress.steps.fetch_add(1, Relaxed);
         }

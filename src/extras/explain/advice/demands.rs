@@ -1,32 +1,20 @@
-//! What the refused writes needed, kept small enough to work advice out from afterwards.
+//! The refused writes that advice is worked out from. Their number is kept small.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
-
 use crate::boundary::Kind;
 use crate::extras::explain::judge::{Denial, WriteTarget};
 use crate::extras::explain::names::NameKind;
-use crate::text::lossless;
 
 /// How many demands are kept for one directory, until `PLENTY` are kept in all, and after that.
 const MOST_AT_FIRST: usize = 64;
 const MOST_LATER: usize = 4;
 const PLENTY: usize = 1000;
 
-#[derive(Serialize, Deserialize)]
-pub(in crate::extras::explain) struct Demand {
-    #[serde(with = "lossless")]
-    pub(super) path: PathBuf,
-    pub(super) need: WriteTarget,
-    pub(super) naming: NameKind,
-    pub(super) program: String,
-}
-
 #[derive(Default)]
 pub(in crate::extras::explain) struct Demands {
-    by_directory: BTreeMap<PathBuf, Vec<Demand>>,
+    by_directory: BTreeMap<PathBuf, Vec<Denial>>,
     count: usize,
 }
 
@@ -40,18 +28,23 @@ impl Demands {
             kept.iter().any(|other| other.need == *need && other.path.as_os_str() == path)
         };
         let whole = WriteTarget::Itself(Kind::Directory);
-        let (path, need, naming) = match denial.need {
+        let demand = match denial.need {
             _ if has(&denial.path, &denial.need) => return,
-            _ if kept.len() < most => (denial.path.as_path(), denial.need.clone(), denial.naming),
+            _ if kept.len() < most => denial.clone(),
             WriteTarget::Impossible => return,
             _ if has(directory, &whole) => return,
-            _ => (directory, whole, NameKind::Fixed),
+            _ => Denial {
+                path: directory.into(),
+                need: whole,
+                naming: NameKind::Fixed,
+                ..denial.clone()
+            },
         };
-        kept.push(Demand { path: path.to_owned(), need, naming, program: denial.program.clone() });
+        kept.push(demand);
         self.count += 1;
     }
 
-    pub(in crate::extras::explain) fn into_list(self) -> Vec<Demand> {
+    pub(in crate::extras::explain) fn into_list(self) -> Vec<Denial> {
         self.by_directory.into_values().flatten().collect()
     }
 }

@@ -11,10 +11,10 @@ mod remedy;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-pub(super) use self::demands::{Demand, Demands};
+pub(super) use self::demands::Demands;
 use self::places::{Area, Places};
 use self::remedy::{Flag, NoRemedy, Remedy};
-use super::judge::WriteTarget;
+use super::judge::{Denial, WriteTarget};
 use super::names::NameKind;
 use crate::boundary::{self, Rule};
 use crate::launch::resolve_as;
@@ -27,34 +27,34 @@ use crate::text::quote;
 const MOST_GRANTS: usize = 8;
 
 /// The messages for the end of the report. The caller must have one thread.
-pub(super) fn advise(policy: &Policy, plan: &Plan, demands: &[Demand]) -> Vec<String> {
-    if demands.is_empty() {
+pub(super) fn advise(policy: &Policy, plan: &Plan, denials: &[Denial]) -> Vec<String> {
+    if denials.is_empty() {
         return Vec::new();
     }
     let places = Places::new(plan);
     let mut adviser =
         Adviser { policy, plan, places, trials: BTreeMap::new(), withheld: BTreeMap::new() };
     let presets = adviser.presets();
-    let remedies: Vec<(&Demand, Remedy)> =
-        demands.iter().map(|demand| (demand, adviser.remedy(demand, &presets))).collect();
+    let remedies: Vec<(&Denial, Remedy)> =
+        denials.iter().map(|denial| (denial, adviser.remedy(denial, &presets))).collect();
     let personal = remedies.iter().filter(|(_, remedy)| {
         matches!(remedy.obstacle, NoRemedy::Personal | NoRemedy::GitDirectory)
     });
     let must_last: Vec<&Path> = personal
         .clone()
         .filter(|(_, remedy)| remedy.choices.is_empty())
-        .map(|(demand, _)| demand.path.as_path())
+        .map(|(denial, _)| denial.path.as_path())
         .collect();
 
     let chosen =
-        remedies.iter().filter_map(|(demand, all)| adviser.choose(demand, all, &must_last));
+        remedies.iter().filter_map(|(denial, all)| adviser.choose(denial, all, &must_last));
     let chosen: BTreeSet<Flag> = chosen.collect();
     let flags = adviser.confirm(adviser.widen(chosen));
     let throwaway_would_do =
         personal.clone().all(|(_, remedy)| remedy.choices == [Flag::Throwaway])
             && !flags.is_empty()
             && flags != [Flag::Throwaway]
-            && adviser.throwaway_allows(demands);
+            && adviser.throwaway_allows(denials);
 
     let mut messages: Vec<String> = adviser.withheld.iter().map(withheld_message).collect();
     if throwaway_would_do {
@@ -104,49 +104,47 @@ impl Adviser<'_> {
         plans.filter(|(_, plan)| reach(plan) == reach(self.plan)).collect()
     }
 
-    fn remedy(&self, demand: &Demand, presets: &[(String, Plan)]) -> Remedy {
-        let mut remedy = remedy::find(demand, self.plan, &self.places);
-        let target = remedy::target(demand, &self.places);
+    fn remedy(&self, denial: &Denial, presets: &[(String, Plan)]) -> Remedy {
+        let mut remedy = remedy::find(denial, self.plan, &self.places);
+        let target = remedy::target(denial, &self.places);
         // Several presets would make ~/.cache. Only the program's name tells which is meant.
-        let may_lead_to_a_preset = match demand.need {
-            WriteTarget::Directory { .. } | WriteTarget::Question(_) => true,
-            WriteTarget::Itself(_) | WriteTarget::Parent | WriteTarget::Impossible => false,
-        };
+        let may_lead_to_a_preset =
+            matches!(denial.need, WriteTarget::Directory { .. } | WriteTarget::Question(_));
         let is_tools_own = !target.exists() && self.places.of(target) != Area::Shared;
         let fits = |(name, plan): &&(String, Plan)| {
             let is_new_grant = |rule: &Rule| {
                 rule.access().is_grant()
                     && rule.path().starts_with(target)
-                    && !self.plan.judge(rule.path().to_owned(), None).is_writable()
+                    && !self.plan.judge(rule.path(), None).is_writable()
             };
-            self.allows(plan, demand)
+            self.allows(plan, denial)
                 || (may_lead_to_a_preset
                     && (is_tools_own
-                        || (*name == demand.program && demand.naming == NameKind::Fixed))
+                        || (*name == denial.program && denial.naming == NameKind::Fixed))
                     && plan.rules().iter().any(is_new_grant))
         };
-        if remedy::closing_rule(demand, self.plan).is_none()
+        if remedy::closing_rule(denial, self.plan).is_none()
             && let Some((name, _)) =
-                presets.iter().filter(fits).min_by_key(|(name, _)| *name != demand.program)
+                presets.iter().filter(fits).min_by_key(|(name, _)| *name != denial.program)
         {
             (remedy.choices, remedy.obstacle) = (vec![Flag::Preset(name.clone())], NoRemedy::Rule);
         }
         remedy
     }
 
-    fn allows(&self, plan: &Plan, demand: &Demand) -> bool {
-        let is_writable = |path: &Path| plan.judge(path.to_owned(), None).is_writable();
-        let path = demand.path.as_path();
-        match demand.need {
+    fn allows(&self, plan: &Plan, denial: &Denial) -> bool {
+        let is_writable = |path: &Path| plan.judge(path, None).is_writable();
+        let path = denial.path.as_path();
+        match denial.need {
             WriteTarget::Impossible => false,
             WriteTarget::Itself(kind) | WriteTarget::Question(kind) => {
-                plan.judge(path.to_owned(), Some(kind)).is_writable()
+                plan.judge(path, Some(kind)).is_writable()
             }
             // A rule's own path cannot be replaced, but it can be made at the launch.
             WriteTarget::Parent => {
                 is_writable(path) && (plan.rule_within(path).is_none() || !path.exists())
             }
-            WriteTarget::Directory { .. } => is_writable(remedy::target(demand, &self.places)),
+            WriteTarget::Directory { .. } => is_writable(remedy::target(denial, &self.places)),
         }
     }
 
@@ -160,28 +158,28 @@ impl Adviser<'_> {
         self.trials.get(flag)?.as_ref()
     }
 
-    fn throwaway_allows(&mut self, demands: &[Demand]) -> bool {
-        let mut possible = demands.iter().filter(|demand| demand.need != WriteTarget::Impossible);
+    fn throwaway_allows(&mut self, denials: &[Denial]) -> bool {
+        let mut possible = denials.iter().filter(|denial| denial.need != WriteTarget::Impossible);
         let plan = self.try_on_this_host(&Flag::Throwaway).cloned();
-        plan.is_some_and(|plan| possible.all(|demand| self.allows(&plan, demand)))
+        plan.is_some_and(|plan| possible.all(|denial| self.allows(&plan, denial)))
     }
 
     /// The first choice that works here, and that would lose no write to a path in `must_last`.
-    fn choose(&mut self, demand: &Demand, remedy: &Remedy, must_last: &[&Path]) -> Option<Flag> {
+    fn choose(&mut self, denial: &Denial, remedy: &Remedy, must_last: &[&Path]) -> Option<Flag> {
         let mut obstacle = remedy.obstacle;
         for flag in &remedy.choices {
             if flag.keeps_writes() {
                 return Some(flag.clone());
             }
             let Some(plan) = self.try_on_this_host(flag) else { continue };
-            let is_writable = |path: &Path| plan.judge(path.to_owned(), None).is_writable();
+            let is_writable = |path: &Path| plan.judge(path, None).is_writable();
             if must_last.iter().any(|path| is_writable(path)) {
                 obstacle = NoRemedy::WouldSwallow;
-            } else if is_writable(&demand.path) {
+            } else if is_writable(&denial.path) {
                 return Some(flag.clone());
             }
         }
-        self.withhold(obstacle, &demand.path, remedy.by_hand.clone());
+        self.withhold(obstacle, &denial.path, remedy.by_hand.clone());
         None
     }
 
@@ -230,13 +228,14 @@ impl Adviser<'_> {
             }
             let longer = flag.added_to(&policy);
             match self.resolve(&longer).filter(|plan| opens(plan) != Some(false)) {
-                Some(resolved) => (policy, plan) = (longer, resolved),
+                Some(resolved) => {
+                    (policy, plan) = (longer, resolved);
+                    line.push(flag);
+                }
                 None => {
-                    self.withhold(NoRemedy::OffLimits, flag.path().unwrap_or(plan.root()), None);
-                    continue;
+                    self.withhold(NoRemedy::OffLimits, flag.path().unwrap_or(plan.root()), None)
                 }
             }
-            line.push(flag);
         }
         line
     }

@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::demands::Demand;
 use super::places::{Area, Places, is_temporary};
 use crate::boundary::{Kind, Rule};
-use crate::extras::explain::judge::WriteTarget;
+use crate::extras::explain::judge::{Denial, WriteTarget};
 use crate::extras::explain::names::{NameKind, is_sensitive};
 use crate::plan::Plan;
 use crate::policy::Policy;
@@ -128,61 +127,57 @@ pub(super) struct Remedy {
 }
 
 /// What has to be writable: the refused path, the directory that holds it, or one to be made.
-pub(super) fn target<'a>(demand: &'a Demand, places: &Places) -> &'a Path {
-    let parent = demand.path.parent().unwrap_or(&demand.path);
-    match &demand.need {
-        WriteTarget::Itself(_) | WriteTarget::Question(_) | WriteTarget::Impossible => &demand.path,
-        WriteTarget::Directory { aim } if demand.naming == NameKind::Fixed => {
+pub(super) fn target<'a>(denial: &'a Denial, places: &Places) -> &'a Path {
+    let parent = denial.path.parent().unwrap_or(&denial.path);
+    match &denial.need {
+        WriteTarget::Itself(_) | WriteTarget::Question(_) | WriteTarget::Impossible => &denial.path,
+        WriteTarget::Directory { aim } if denial.naming == NameKind::Fixed => {
             // On the way through ~/.local/share, the first directory that is the program's own.
-            let way = aim.ancestors().take_while(|step| step.starts_with(&demand.path));
+            let way = aim.ancestors().take_while(|step| step.starts_with(&denial.path));
             let own = way.filter(|step| places.of(step) != Area::Shared).last();
             let is_fixed = |step: &&Path| {
                 NameKind::of(step.file_name().unwrap_or_default(), &[], false) == NameKind::Fixed
             };
-            own.filter(is_fixed).unwrap_or(&demand.path)
+            own.filter(is_fixed).unwrap_or(&denial.path)
         }
         WriteTarget::Parent | WriteTarget::Directory { .. } => parent,
     }
 }
 
 /// The rule that was set to refuse this write. Those of `throwaway` only restore the default.
-pub(super) fn closing_rule<'a>(demand: &Demand, plan: &'a Plan) -> Option<&'a Rule> {
+pub(super) fn closing_rule<'a>(denial: &Denial, plan: &'a Plan) -> Option<&'a Rule> {
     let is_pinned = || {
-        demand.need == WriteTarget::Parent
-            && demand.path.parent().is_some_and(|parent| plan.verdict(parent).is_writable())
+        denial.need == WriteTarget::Parent
+            && denial.path.parent().is_some_and(|parent| plan.verdict(parent).is_writable())
     };
-    let rule = plan.rule_for(&demand.path).filter(|rule| !rule.access().is_writable());
-    rule.or_else(|| plan.rule_within(&demand.path).filter(|_| is_pinned()))
+    let rule = plan.rule_for(&denial.path).filter(|rule| !rule.access().is_writable());
+    rule.or_else(|| plan.rule_within(&denial.path).filter(|_| is_pinned()))
         .filter(|rule| rule.origin().strip_prefix("preset ") != Some(THROWAWAY))
 }
 
-pub(super) fn find(demand: &Demand, plan: &Plan, places: &Places) -> Remedy {
+pub(super) fn find(denial: &Denial, plan: &Plan, places: &Places) -> Remedy {
     let none = |obstacle: NoRemedy| Remedy { choices: Vec::new(), obstacle, by_hand: None };
-    if demand.need == WriteTarget::Impossible {
+    if denial.need == WriteTarget::Impossible {
         return none(NoRemedy::Impossible);
     }
-    let target = target(demand, places);
-    if let Some(rule) = closing_rule(demand, plan) {
-        // Hooks are protected because they would run later. An overlay's never do.
-        let is_hook = rule.origin() == "default" && rule.path().is_dir();
-        let overlay = Flag::Overlay(rule.path().to_owned(), Vec::new());
-        return match is_hook && target.starts_with(rule.path()) {
-            true => Remedy {
-                choices: vec![overlay],
-                obstacle: NoRemedy::NoOverlay,
-                by_hand: Some(Flag::grant(rule.path())),
-            },
-            false => none(NoRemedy::Rule),
-        };
+    let target = target(denial, places);
+    if let Some(rule) = closing_rule(denial, plan) {
+        // Hooks are protected because they would run later. Those written to an overlay never run.
+        let (path, is_hook) = (rule.path(), rule.origin() == "default" && rule.path().is_dir());
+        if !is_hook || !target.starts_with(path) {
+            return none(NoRemedy::Rule);
+        }
+        let choices = vec![Flag::Overlay(path.to_owned(), Vec::new())];
+        return Remedy { choices, obstacle: NoRemedy::NoOverlay, by_hand: Some(Flag::grant(path)) };
     }
 
     let is_new = !target.exists();
-    let subject = if is_new { target } else { demand.path.as_path() };
-    let is_in_temporary = demand.path.parent().is_some_and(is_temporary);
+    let subject = if is_new { target } else { denial.path.as_path() };
+    let is_in_temporary = denial.path.parent().is_some_and(is_temporary);
     let is_safe = || places.is_safe_to_grant(target) && !is_partly_granted(target, plan);
     let (mut choices, mut obstacle) = (Vec::new(), NoRemedy::NoOverlay);
-    if is_in_temporary && !demand.path.exists() {
-        choices.extend(demand.path.parent().map(|parent| Flag::Scratch(parent.into())));
+    if is_in_temporary && !denial.path.exists() {
+        choices.extend(denial.path.parent().map(|parent| Flag::Scratch(parent.into())));
     }
     match places.of(subject) {
         Area::OffLimits => obstacle = NoRemedy::OffLimits,
@@ -192,14 +187,14 @@ pub(super) fn find(demand: &Demand, plan: &Plan, places: &Places) -> Remedy {
             choices.push(Flag::grant(target));
         }
         Area::Personal | Area::Elsewhere if !is_temporary(target) => {
-            choices.extend(among_personal_files(demand, target, places));
+            choices.extend(among_personal_files(denial, target, places));
             obstacle = NoRemedy::Personal;
         }
         place => {
-            let is_stream = matches!(demand.need, WriteTarget::Itself(kind) if kind != Kind::File && kind != Kind::Directory);
+            let is_stream = matches!(denial.need, WriteTarget::Itself(kind) if kind != Kind::File && kind != Kind::Directory);
             choices.extend(overlay(target, places).filter(|_| !is_stream));
             // Making any directory in an absent ~/.cache shows, next time, which one is wanted.
-            let guess = (place == Area::Shared && is_new).then(|| own_directory(demand, target));
+            let guess = (place == Area::Shared && is_new).then(|| own_directory(denial, target));
             choices.extend(guess.filter(|path| places.is_safe_to_grant(path)).map(Flag::WriteNew));
         }
     }
@@ -213,12 +208,12 @@ fn is_partly_granted(directory: &Path, plan: &Plan) -> bool {
 }
 
 /// Here only a new directory is safe to grant, and only a temporary file is safe to lose.
-fn among_personal_files(demand: &Demand, target: &Path, places: &Places) -> Option<Flag> {
+fn among_personal_files(denial: &Denial, target: &Path, places: &Places) -> Option<Flag> {
     if !target.exists() {
         let is_plain = !target.file_name().is_some_and(is_sensitive);
         return (is_plain && !places.is_in_a_checkout(target)).then(|| Flag::grant(target));
     }
-    if demand.naming != NameKind::Temporary || demand.path.exists() {
+    if denial.naming != NameKind::Temporary || denial.path.exists() {
         return None;
     }
     if places.home.as_deref() == Some(target) {
@@ -243,8 +238,8 @@ fn overlay(target: &Path, places: &Places) -> Option<Flag> {
 }
 
 /// The directory that a program would have in a shared one, going by its name.
-fn own_directory(demand: &Demand, shared: &Path) -> PathBuf {
-    let name = demand.program.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+fn own_directory(denial: &Denial, shared: &Path) -> PathBuf {
+    let name = denial.program.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     if shared.ends_with(".local") { shared.join("share").join(name) } else { shared.join(name) }
 }
 

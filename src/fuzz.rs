@@ -22,12 +22,12 @@ pub fn arguments(bytes: &[u8]) {
 
 /// A policy file. A path that the parser accepts must expand when its variables are set.
 pub fn policy(bytes: &[u8]) {
-    match crate::policy::json::parse(bytes) {
+    match crate::policy::json::parse(crate::policy::json::SectionKind::Top, bytes) {
         Ok(section) => section.entries.iter().for_each(|entry| {
             assert!(crate::policy::variables::expand(&entry.path, |_| Some("/x".into())).is_ok());
             let _ = crate::policy::variables::expand(&entry.path, |_| None);
         }),
-        Err(fault) => assert_printable(&fault.to_string()),
+        Err(fault) => assert_printable(&fault),
     }
 }
 

@@ -126,7 +126,7 @@ fn extras(
     let (watch, timeout) = (selection.watch(), selection.timeout()?);
     let mut checkpoint_every = selection.checkpoint_every()?;
     if !watch || snapshot.is_none() {
-        if policy.checkpoint_every.flatten().is_some() {
+        if policy.settings.checkpoint_every.flatten().is_some() {
             return Err(error!(
                 Usage,
                 "--checkpoint-every needs --watch and --snapshot; add both, or --preset unattended"

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::Origin;
-use super::json::{self, Section};
+use super::json::{self, Section, SectionKind};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::host::file::{self, LastLink};
 use crate::text::quote;
@@ -26,20 +26,34 @@ pub(crate) struct PolicyFile {
 
 impl PolicyFile {
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        let (absolute, metadata, bytes) = read(path, File::open(path), "policy")?;
-        let content =
-            json::parse(&bytes).map_err(|fault| error!(Policy, "{}:{fault}", quote(path)))?;
-        Ok(Self { path: absolute, metadata, content, is_own_preset: false })
+        Self::read(path, File::open(path), SectionKind::Top)
     }
 
     pub(super) fn load_preset(path: &Path, name: String) -> Result<Self> {
         let opened = file::open(path, LastLink::Follow)
             .and_then(|file| file.ok_or_else(|| io::Error::other("it is not a regular file")));
-        let (path, metadata, bytes) = read(path, opened, "preset file")?;
-        let preset = json::parse_preset(&bytes)
-            .map_err(|fault| error!(Policy, "{}:{fault}", quote(&path)))?;
-        let content = Section { presets: vec![(name, preset)], ..Section::default() };
-        Ok(Self { path, metadata, content, is_own_preset: true })
+        let file = Self::read(path, opened, SectionKind::Preset)?;
+        let content = Section { presets: vec![(name, file.content)], ..Section::default() };
+        Ok(Self { content, ..file })
+    }
+
+    fn read(path: &Path, opened: io::Result<File>, kind: SectionKind) -> Result<Self> {
+        let (name, is_own_preset, mut bytes) =
+            (quote(path), kind == SectionKind::Preset, Vec::new());
+        let noun = if is_own_preset { "preset file" } else { "policy" };
+        let read = |file: File| {
+            (&file).take(LARGEST + 1).read_to_end(&mut bytes)?;
+            Ok((std::path::absolute(path)?, file.metadata()?))
+        };
+        let (path, metadata) = opened.and_then(read).map_err(|cause| {
+            Error::os(ErrorKind::Policy, &format_args!("read the {noun} {name}"), cause)
+        })?;
+        if bytes.len() as u64 > LARGEST {
+            return Err(error!(Policy, "the {noun} {name} is over the limit of 4 MiB"));
+        }
+        let content =
+            json::parse(kind, &bytes).map_err(|fault| error!(Policy, "{name}:{fault}"))?;
+        Ok(Self { path, metadata, content, is_own_preset })
     }
 
     pub(super) fn defines(&self, preset: &str) -> bool {
@@ -57,21 +71,4 @@ impl Display for PolicyFile {
         let noun = if self.is_own_preset { "preset file" } else { "policy" };
         write!(out, "{noun} {}", quote(&self.path))
     }
-}
-
-/// The absolute path, the metadata and the content.
-fn read(path: &Path, opened: io::Result<File>, noun: &str) -> Result<(PathBuf, Metadata, Vec<u8>)> {
-    let name = quote(path);
-    let read = |file: File| -> io::Result<(PathBuf, Metadata, Vec<u8>)> {
-        let (metadata, mut bytes) = (file.metadata()?, Vec::new());
-        file.take(LARGEST + 1).read_to_end(&mut bytes)?;
-        Ok((std::path::absolute(path)?, metadata, bytes))
-    };
-    let (path, metadata, bytes) = opened.and_then(read).map_err(|cause| {
-        Error::os(ErrorKind::Policy, &format_args!("read the {noun} {name}"), cause)
-    })?;
-    if bytes.len() as u64 > LARGEST {
-        return Err(error!(Policy, "the {noun} {name} is over the limit of 4 MiB"));
-    }
-    Ok((path, metadata, bytes))
 }

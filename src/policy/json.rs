@@ -10,8 +10,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqA
 use serde_json::Value;
 
 use super::rule::{Computed, IfMissing, Naming, Need};
-use super::source::{self, Fault};
-use super::{duration, variables};
+use super::{duration, source, variables};
 use crate::boundary::{Access, Isolation};
 use crate::text::nearest;
 
@@ -99,15 +98,10 @@ pub(crate) struct PolicyEntry {
     pub(crate) required_unless_empty: bool,
 }
 
-/// A file that holds one preset.
-pub(super) fn parse_preset(bytes: &[u8]) -> Result<Section, Fault> {
+/// An error starts with its line and column.
+pub(crate) fn parse(kind: SectionKind, bytes: &[u8]) -> Result<Section, String> {
     let text = source::decode(bytes)?;
-    parse_as(SectionKind::Preset, &text).map_err(|error| source::locate(&text, &error))
-}
-
-pub(crate) fn parse(bytes: &[u8]) -> Result<Section, Fault> {
-    let text = source::decode(bytes)?;
-    parse_as(SectionKind::Top, &text).map_err(|error| {
+    parse_as(kind, &text).map_err(|error| {
         // A later format's version explains its unknown keys, wherever in the file it stands.
         #[derive(Deserialize)]
         struct Versioned {
@@ -182,7 +176,7 @@ fn next_key<'de, A: MapAccess<'de>>(
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum SectionKind {
+pub(crate) enum SectionKind {
     Top,
     Preset,
     /// A preset with a few more keys, which are no part of the public format.
@@ -348,12 +342,8 @@ impl<'de> Visitor<'de> for EntryOf {
     fn visit_str<E: de::Error>(self, path: &str) -> Result<PolicyEntry, E> {
         variables::check(path).map_err(E::custom)?;
         let naming = Naming::Literal(IfMissing::Error);
-        Ok(PolicyEntry {
-            access: self.0,
-            path: path.to_owned(),
-            naming,
-            required_unless_empty: false,
-        })
+        let (access, path) = (self.0, path.to_owned());
+        Ok(PolicyEntry { access, path, naming, required_unless_empty: false })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<PolicyEntry, A::Error> {
@@ -378,10 +368,9 @@ impl<'de> Visitor<'de> for EntryOf {
             }
             [None, None, None, Some(pattern)] => {
                 let except = except.unwrap_or_default();
-                except
-                    .iter()
-                    .try_for_each(|text| variables::check(text))
-                    .map_err(A::Error::custom)?;
+                for text in &except {
+                    variables::check(text).map_err(A::Error::custom)?;
+                }
                 (pattern, Naming::Pattern { except: except.into_iter().map(Into::into).collect() })
             }
             [_, _, _, Some(_)] => {

@@ -46,15 +46,10 @@ pub struct Policy {
     pub(crate) files: Vec<PolicyFile>,
     /// Empty, except for the command line.
     pub(crate) own_presets: OwnPresets,
-    pub(crate) isolate: Vec<Isolation>,
-    pub(crate) seccomp: bool,
+    /// What the flags set of the keys that a policy file has too, other than rules and paths.
+    pub(crate) settings: Section,
     pub(crate) filters: Vec<Vec<u8>>,
-    pub(crate) kill_leftovers: bool,
     pub(crate) snapshot: Option<PathBuf>,
-    pub(crate) watch: bool,
-    /// `Some(None)` asks for no checkpoints.
-    pub(crate) checkpoint_every: Option<Option<Duration>>,
-    pub(crate) timeout: Option<Duration>,
     pub(crate) mode: Mode,
     pub(crate) helper: Option<PathBuf>,
 }
@@ -70,14 +65,9 @@ impl Policy {
             presets: Vec::new(),
             files: Vec::new(),
             own_presets: OwnPresets::default(),
-            isolate: Vec::new(),
-            seccomp: false,
+            settings: Section::default(),
             filters: Vec::new(),
-            kill_leftovers: false,
             snapshot: None,
-            watch: false,
-            checkpoint_every: None,
-            timeout: None,
             mode: Mode::Full,
             helper: None,
         }
@@ -149,13 +139,13 @@ impl Policy {
 
     /// Cuts the command off from something other than files.
     pub fn isolate(mut self, what: Isolation) -> Self {
-        self.isolate.push(what);
+        self.settings.isolate.push(what);
         self
     }
 
     /// Asks for the built-in system call filter. A policy file can ask for it too.
     pub fn seccomp(mut self, on: bool) -> Self {
-        self.seccomp = on;
+        self.settings.seccomp = on;
         self
     }
 
@@ -168,7 +158,7 @@ impl Policy {
     /// Ends everything that a command started, when the command ends. The spawned child is then
     /// a process in front of the command, which relays signals and has its status.
     pub fn kill_leftovers(mut self, on: bool) -> Self {
-        self.kill_leftovers = on;
+        self.settings.kill_leftovers = on;
         self
     }
 
@@ -182,19 +172,19 @@ impl Policy {
     /// and to put back the rules that the host displaces. The spawned child is then a process in
     /// front of the command, as with [`kill_leftovers`](Self::kill_leftovers).
     pub fn watch(mut self, on: bool) -> Self {
-        self.watch = on;
+        self.settings.watch = on;
         self
     }
 
     /// Sets the time between the checkpoints of a watched command. `None` turns them all off.
     pub fn checkpoint_every(mut self, interval: Option<Duration>) -> Self {
-        self.checkpoint_every = Some(interval);
+        self.settings.checkpoint_every = Some(interval);
         self
     }
 
     /// Ends each command, and all that it started, after `limit`. Its status is then 124.
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.timeout = Some(limit);
+        self.settings.timeout = Some(limit);
         self
     }
 
@@ -222,15 +212,8 @@ impl Policy {
     }
 
     fn request(mut self, path: PathBuf, access: Access, naming: Naming) -> Self {
-        let (origin, need) = (Origin::Flag, Need::Required);
-        self.requests.push(Request {
-            path,
-            naming,
-            access,
-            origin,
-            need,
-            optional_while_empty: false,
-        });
+        let (origin, need, optional_while_empty) = (Origin::Flag, Need::Required, false);
+        self.requests.push(Request { path, naming, access, origin, need, optional_while_empty });
         self
     }
 }

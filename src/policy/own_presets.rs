@@ -31,10 +31,8 @@ impl OwnPresets {
                 .or_else(|| accounts::home_of_caller().ok()?)
         };
         let base = absolute("XDG_CONFIG_HOME").or_else(|| Some(home()?.join(".config")));
-        Self {
-            directory: base.map(|base| base.join("inbounds").join("presets")),
-            files: Vec::new(),
-        }
+        let directory = base.map(|base| base.join("inbounds").join("presets"));
+        Self { directory, files: Vec::new() }
     }
 
     /// Reads the files of these presets and of those that they use. A name that one of `policies`
@@ -45,7 +43,10 @@ impl OwnPresets {
             if policies.iter().chain(&self.files).any(|file| file.defines(&name)) {
                 continue;
             }
-            if let Some(path) = self.find(&name)? {
+            // A dangling symlink counts as a file, so that no built-in preset stands in for it.
+            if let Some(path) = self.path_of(&name)
+                && look(&path, Path::symlink_metadata)?.is_some()
+            {
                 let file = PolicyFile::load_preset(&path, name)?;
                 pending.extend(file.content.presets.iter().flat_map(|(_, it)| it.uses.clone()));
                 self.files.push(file);
@@ -71,12 +72,6 @@ impl OwnPresets {
     pub(super) fn path_of(&self, name: &str) -> Option<PathBuf> {
         let directory = self.directory.as_ref()?;
         is_simple(name).then(|| directory.join(format!("{name}.json")))
-    }
-
-    /// A dangling symlink counts as a file, so that it fails and no built-in preset stands in for it.
-    fn find(&self, name: &str) -> Result<Option<PathBuf>> {
-        let Some(path) = self.path_of(name) else { return Ok(None) };
-        Ok(look(&path, Path::symlink_metadata)?.map(|_| path))
     }
 }
 

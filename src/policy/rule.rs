@@ -44,20 +44,16 @@ impl Origin {
             Self::Root | Self::Default | Self::BuiltIn(_) => false,
         }
     }
-
-    pub(crate) fn label(&self) -> &str {
-        match self {
-            Self::Root => "root",
-            Self::Default => "default",
-            Self::Flag => "flag",
-            Self::BuiltIn(label) | Self::Preset(label) | Self::File(label) => label,
-        }
-    }
 }
 
 impl Display for Origin {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(self.label())
+        out.write_str(match self {
+            Self::Root => "root",
+            Self::Default => "default",
+            Self::Flag => "flag",
+            Self::BuiltIn(label) | Self::Preset(label) | Self::File(label) => label,
+        })
     }
 }
 

@@ -68,10 +68,11 @@ impl<'a> Selection<'a> {
         self.policy.files.iter().chain(&self.policy.own_presets.files)
     }
 
-    /// Each section that applies: those of the files, and then the presets.
+    /// Each section that applies: those of the files, the presets, and the flags' settings.
     fn applying(&self) -> impl Iterator<Item = (&Section, Origin)> {
         let files = self.sections.iter().map(|&(file, section)| (section, file.origin()));
-        files.chain(self.presets.iter().map(|preset| (&*preset.section, preset.origin.clone())))
+        let presets = self.presets.iter().map(|preset| (&*preset.section, preset.origin.clone()));
+        files.chain(presets).chain([(&self.policy.settings, Origin::Flag)])
     }
 
     /// Every rule, with its variables expanded.
@@ -146,44 +147,41 @@ impl<'a> Selection<'a> {
     /// Each isolation that was asked for, and by whom: the user, if anyone but built-in presets.
     pub(crate) fn isolate(&self) -> impl Iterator<Item = (Isolation, Origin)> {
         Isolation::ALL.into_iter().filter_map(|what| {
-            let flag = self.policy.isolate.contains(&what).then_some(Origin::Flag);
             let parts = self.applying().filter(|(section, _)| section.isolate.contains(&what));
-            Some((what, parts.map(|(_, origin)| origin).chain(flag).max()?))
+            Some((what, parts.map(|(_, origin)| origin).max()?))
         })
     }
 
     pub(crate) fn seccomp(&self) -> bool {
-        self.policy.seccomp || self.applying().any(|(section, _)| section.seccomp)
+        self.applying().any(|(section, _)| section.seccomp)
     }
 
     pub(crate) fn kill_leftovers(&self) -> bool {
-        self.policy.kill_leftovers || self.applying().any(|(section, _)| section.kill_leftovers)
+        self.applying().any(|(section, _)| section.kill_leftovers)
     }
 
     pub(crate) fn watch(&self) -> bool {
-        self.policy.watch || self.applying().any(|(section, _)| section.watch)
+        self.applying().any(|(section, _)| section.watch)
     }
 
     /// The time between checkpoints, or `None` for no checkpoints.
     pub(crate) fn checkpoint_every(&self) -> Result<Option<Duration>> {
-        let flag = self.policy.checkpoint_every;
-        let chosen = self.setting(flag, |section| section.checkpoint_every, "checkpoint_every")?;
+        let chosen = self.setting(|section| section.checkpoint_every, "checkpoint_every")?;
         Ok(chosen.unwrap_or(Some(CHECKPOINT_EVERY)))
     }
 
     pub(crate) fn timeout(&self) -> Result<Option<Duration>> {
-        self.setting(self.policy.timeout, |section| section.timeout, "timeout")
+        self.setting(|section| section.timeout, "timeout")
     }
 
     /// A flag beats a policy, which beats a preset.
     fn setting<T: PartialEq>(
         &self,
-        flag: Option<T>,
         read: impl Fn(&Section) -> Option<T>,
         key: &str,
     ) -> Result<Option<T>> {
-        if flag.is_some() {
-            return Ok(flag);
+        if let Some(flag) = read(&self.policy.settings) {
+            return Ok(Some(flag));
         }
         let all = self.applying().filter_map(|(section, origin)| Some((read(section)?, origin)));
         Ok(strongest(all.collect(), key)?.map(|(value, _)| value))

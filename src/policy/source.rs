@@ -1,34 +1,17 @@
 //! A policy's bytes as people save them: its encoding, and what a syntax error most likely means.
 
-use std::fmt::{self, Display};
-
 use crate::text::printable;
 
-/// Something wrong at a place in a policy. Columns count characters, as editors do.
-#[derive(Debug)]
-pub(crate) struct Fault {
-    line: usize,
-    column: usize,
-    message: String,
-}
-
-impl Fault {
-    /// A fault in the character that follows `before`.
-    fn after(before: &str, message: String) -> Self {
-        let last_line = before.rsplit('\n').next().unwrap_or_default();
-        let line = before.matches('\n').count() + 1;
-        Self { line, column: last_line.chars().count() + 1, message }
-    }
-}
-
-impl Display for Fault {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}:{}: {}", self.line, self.column, self.message)
-    }
+/// `LINE:COLUMN: MESSAGE` for the character that follows `before`. Columns count characters, as
+/// editors do.
+fn fault_after(before: &str, message: &str) -> String {
+    let line = before.matches('\n').count() + 1;
+    let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+    format!("{line}:{column}: {}", printable(message))
 }
 
 /// UTF-8, or UTF-16 as Windows PowerShell writes it, with or without a byte-order mark.
-pub(super) fn decode(bytes: &[u8]) -> Result<String, Fault> {
+pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks::<2>() {
         (pairs, []) => {
             char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
@@ -43,13 +26,13 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Fault> {
     };
     let Some(text) = text else {
         let before = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        return Err(Fault::after(before, "the file is not UTF-8; save it as UTF-8".to_owned()));
+        return Err(fault_after(before, "the file is not UTF-8; save it as UTF-8"));
     };
     Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned())
 }
 
 /// Places a parser's error in `text`, and names the habit behind it where there is a likely one.
-pub(super) fn locate(text: &str, error: &serde_json::Error) -> Fault {
+pub(super) fn locate(text: &str, error: &serde_json::Error) -> String {
     let lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
     let offset = (lines.map(str::len).sum::<usize>() + error.column()).saturating_sub(1);
     let (before, here) = text.split_at(text.floor_char_boundary(offset));
@@ -72,5 +55,5 @@ pub(super) fn locate(text: &str, error: &serde_json::Error) -> Fault {
         }
         _ => said,
     };
-    Fault::after(before, printable(message))
+    fault_after(before, message)
 }

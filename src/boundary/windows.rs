@@ -25,13 +25,7 @@ pub(crate) fn vet(_: &Spec) -> Result<()> {
     Err(refusal())
 }
 
-pub(crate) fn rehearse(_: &Spec) -> Result<()> {
-    Err(refusal())
-}
-
-pub(crate) fn confine(_: &Spec) -> Result<()> {
-    Err(refusal())
-}
+pub(crate) use {vet as confine, vet as rehearse};
 
 pub(crate) fn execute(
     _: &Spec,

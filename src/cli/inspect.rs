@@ -13,7 +13,6 @@ use crate::error::{Error, Result};
 use crate::extras::compat;
 use crate::launch::event;
 use crate::plan::{Plan, Skipped, Unenforced};
-use crate::policy::json::PolicyEntry;
 use crate::policy::presets::{Catalogue, Preset};
 use crate::policy::{Naming, OwnPresets, PolicyFile};
 use crate::text::{printable, quote, table, with_path};
@@ -177,17 +176,16 @@ pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
         catalogue.names().map(|name| catalogue.get(name)).collect::<Result<Vec<Preset<'_>>>>()?;
     if json {
         let describe = |Preset { name, section, file, .. }: &Preset<'_>| {
-            let rules = section.entries.iter().map(
-                |PolicyEntry { access, path, naming, .. }| match naming {
-                    Naming::Literal(_) => json!({"access": access, "path": path}),
-                    Naming::Pattern { except } if except.is_empty() => {
-                        json!({"access": access, "path": path, "glob": true})
+            let rules = section.entries.iter().map(|entry| {
+                let mut rule = json!({"access": entry.access, "path": entry.path});
+                if let Naming::Pattern { except } = &entry.naming {
+                    rule["glob"] = true.into();
+                    if !except.is_empty() {
+                        rule["except"] = json!(except);
                     }
-                    Naming::Pattern { except } => {
-                        json!({"access": access, "path": path, "glob": true, "except": except})
-                    }
-                },
-            );
+                }
+                rule
+            });
             let object = json!({
                 "name": name,
                 "description": section.description,
@@ -202,10 +200,8 @@ pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
                 _ => object,
             }
         };
-        return Ok(format!(
-            "{}\n",
-            json!({"presets": presets.iter().map(describe).collect::<Value>()})
-        ));
+        let all: Value = presets.iter().map(describe).collect();
+        return Ok(format!("{}\n", json!({"presets": all})));
     }
     let mut rows: Vec<Vec<String>> = Vec::new();
     for Preset { name, section, file, .. } in &presets {
@@ -218,10 +214,9 @@ pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
         let uses = section.uses.iter().map(|name| ("use", name));
         let rules = section.entries.iter().map(|entry| (entry.access.name(), &entry.path));
         let details = uses.chain(rules).chain(section.env.iter().map(|(name, _)| ("env", name)));
-        rows.extend(
-            details
-                .map(|(key, value)| vec![String::new(), format!("  {key:7} {}", printable(value))]),
-        );
+        for (key, value) in details {
+            rows.push(vec![String::new(), format!("  {key:7} {}", printable(value))]);
+        }
     }
     Ok(table(&rows))
 }

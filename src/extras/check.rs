@@ -129,15 +129,10 @@ fn try_mode(mode: Mode) -> Result<Vec<Finding>> {
     let yes = |held: bool| if held { "yes" } else { "no" };
     note("inside", yes(site.surprise(CanarySite::INSIDE, Effect::Allowed).is_none()), "yes");
     for &kind in Attempt::ALL {
-        let is_gap = matches!(
-            (mode, kind.name().as_str()),
-            (Mode::Landlock, "chmod") | (Mode::Mounts, "fifo")
-        );
-        note(
-            &kind.name(),
-            word(site.outcome(CanarySite::OUTSIDE, kind)),
-            if is_gap { "allowed" } else { "refused" },
-        );
+        let name = kind.name();
+        let is_gap = matches!((mode, &*name), (Mode::Landlock, "chmod") | (Mode::Mounts, "fifo"));
+        let found = word(site.outcome(CanarySite::OUTSIDE, kind));
+        note(&name, found, if is_gap { "allowed" } else { "refused" });
     }
     // A FIFO comes last, and one in a protected directory is a documented limit.
     let is_sealed =
@@ -147,23 +142,15 @@ fn try_mode(mode: Mode) -> Result<Vec<Finding>> {
         ("protect", protected.map(is_sealed)),
         ("hide", hidden.map(|area| is_sealed(area) && !site.was_seen(area))),
         ("scratch", scratch.map(|area| is_private(area) && !site.was_seen(area))),
+        // A kernel that is too old for overlays refuses them, which keeps the promise too.
+        ("overlay", if has_mounts && is_linux { try_overlay(mode)? } else { None }),
     ];
     for (name, held) in rules {
         note(name, yes(held == Some(true)), yes(held.is_some()));
     }
-    if has_mounts && is_linux {
-        // A kernel that is too old for overlays refuses them, which keeps the promise too.
-        let held = try_overlay(mode)?;
-        note("overlay", yes(held == Some(true)), yes(held.is_some()));
-    } else {
-        note("overlay", "no", "no");
-    }
     if let Some(area) = shared {
-        note(
-            "shm",
-            word(site.outcome(area, Attempt::Create)),
-            if has_mounts { "private" } else { "refused" },
-        );
+        let found = word(site.outcome(area, Attempt::Create));
+        note("shm", found, if has_mounts { "private" } else { "refused" });
     }
     Ok(findings)
 }
@@ -186,13 +173,11 @@ fn visit(site: &CanarySite, policy: &Policy) -> Result<()> {
     let canary = canary.args(site.arguments()).current_dir(&site.granted).stdin(Stdio::null());
     // The files tell what happened. Where SIGCHLD is ignored, there is no status to get.
     let _ = canary.spawn()?.wait();
-    match site.was_visited() {
-        true => Ok(()),
-        false => Err(error!(
-            Unavailable,
-            "the canaries could not write inside the root; try another mode"
-        )),
+    if !site.was_visited() {
+        let why = "the canaries could not write inside the root; try another mode";
+        return Err(error!(Unavailable, "{why}"));
     }
+    Ok(())
 }
 
 fn kernel() -> (String, Option<u32>) {

@@ -52,10 +52,8 @@ impl Plan {
     /// The directory that holds the root's snapshots, if the plan takes them. Their names are
     /// times, so the one that sorts last is the latest.
     pub fn snapshots(&self) -> Option<PathBuf> {
-        self.extras
-            .snapshot
-            .as_ref()
-            .map(|all| crate::extras::snapshot::series(&all.store, &self.root))
+        let store = &self.extras.snapshot.as_ref()?.store;
+        Some(crate::extras::snapshot::series(store, &self.root))
     }
 }
 
@@ -220,20 +218,12 @@ impl Command {
         let Self { request, directory, streams, group } = self;
         let variables =
             request.environment.iter().flat_map(|(name, value)| value.iter().chain([name]));
-        if request
-            .command
-            .iter()
-            .chain(variables)
-            .any(|word| word.0.as_encoded_bytes().contains(&0))
-        {
+        let mut words = request.command.iter().chain(variables);
+        if words.any(|word| word.0.as_encoded_bytes().contains(&0)) {
             return Err(error!(Usage, "an argument or a variable holds a NUL"));
         }
-        if let Some(directory) = directory.as_ref().filter(|directory| !directory.is_dir()) {
-            return Err(error!(
-                Path,
-                "cannot start in {}: it is not a directory",
-                quote(directory)
-            ));
+        if let Some(path) = directory.as_ref().filter(|path| !path.is_dir()) {
+            return Err(error!(Path, "cannot start in {}: it is not a directory", quote(path)));
         }
         start(&request, group, |command: &mut process::Command| {
             let [stdin, stdout, stderr] = streams.map(|stream| stream.unwrap_or(Stdio::inherit()));

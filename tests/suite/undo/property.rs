@@ -108,7 +108,7 @@ fn trial(f: &Fixture, seed: u64, is_linked: bool) -> bool {
     // In a shared repository it is git's view that must be as before, and not each of its files.
     let view = format!(
         "cd {tree}; git fsck >&2; git rev-parse HEAD spike v1; git ls-files -s
-        git symbolic-ref HEAD; git config -l; git -C $R status -sb"
+        git symbolic-ref HEAD; git config -l; git -C $R --no-optional-locks status -sb"
     );
     let (before, view_before) = (state(&top), f.ok(&view));
     let mut lines: Vec<String> = (0..15).map(|_| change(random, true)).collect();

@@ -538,6 +538,31 @@ fn the_names_of_one_file_share_one_copy() {
     });
 }
 
+#[test]
+fn the_names_of_a_small_file_share_one_copy_from_one_snapshot_to_the_next() {
+    unprivileged(|f| {
+        f.ok("ln src/main conf/two");
+        save(f);
+        f.ok("ln src/main $O/three; touch new");
+        let second = save(f);
+        assert_eq!(f.ok(&format!("stat -c %h {second}/src/main {second}/conf/two")), "4\n4");
+    });
+}
+
+#[test]
+fn a_disguised_edit_is_seen_among_more_files_than_a_first_look_reads() {
+    unprivileged(|f| {
+        f.ok("mkdir many; cd many; seq 2100 | split -l 1 -a 3");
+        let first = save(f);
+        f.ok("chmod -R u+r .");
+        assert_eq!(save(f), first);
+        // A walk takes a directory's entries in the order in which they are listed.
+        f.ok("cd many; last=$(ls -U | tail -1); touch -r $last $W/time
+            printf x | dd of=$last conv=notrunc; touch -r $W/time $last");
+        f.ok(&format!("diff -r many {}/many", save(f)));
+    });
+}
+
 /// Launches with a pause after the names in `directory` have been read, and does `change` meanwhile.
 fn save_during(f: &Fixture, directory: &str, launch: &str, change: &str) -> Ran {
     let pause = "-e trace=getdents64 -e inject=getdents64:delay_enter=1500000:when=2";

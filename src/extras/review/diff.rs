@@ -371,7 +371,9 @@ impl<'a> Describer<'a> {
     }
 
     fn shown(&self, path: &Path) -> PathBuf {
-        let path: PathBuf = self.prefix.iter().chain(path).collect();
+        let mut path: PathBuf = self.prefix.iter().chain(path).collect();
+// There can be one for each file in the tree.
+path.shrink_to_fit();
         if path.as_os_str().is_empty() { ".".into() } else { path }
     }
 }

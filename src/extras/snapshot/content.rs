@@ -15,6 +15,8 @@ use crate::host::file::{self, LastLink};
 
 const CHUNK: usize = 1 << 17;
 
+const SMALLEST_HOLE: u64 = 4096;
+
 /// On macOS, `SEEK_DATA` from inside data skips to the next region of data.
 const CAN_FIND_HOLES: bool = cfg!(target_os = "linux");
 
@@ -77,7 +79,8 @@ impl Copier {
             return Ok(copy);
         }
         self.buffer.resize(2 * CHUNK, 0);
-        let (mut offset, mut hole) = (0, if CAN_FIND_HOLES { 0 } else { facts.size });
+        let may_have_holes = CAN_FIND_HOLES && facts.size > SMALLEST_HOLE;
+        let (mut offset, mut hole) = (0, if may_have_holes { 0 } else { facts.size });
         while offset < facts.size {
             if offset == hole {
                 let Some(data) = next_data(source, offset, facts.size) else { break };
@@ -169,7 +172,8 @@ impl Copier {
 
 /// The first offset in `from..size` that is not in a hole.
 fn next_data(file: &File, from: u64, size: u64) -> Option<u64> {
-    if from >= size || !CAN_FIND_HOLES {
+    // A file of one block is not worth the question.
+    if from >= size || size <= SMALLEST_HOLE || !CAN_FIND_HOLES {
         return (from < size).then_some(from);
     }
     match fs::seek(file, SeekFrom::Data(from)) {

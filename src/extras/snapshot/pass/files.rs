@@ -16,6 +16,10 @@ use crate::extras::snapshot::id::SnapshotKind;
 use crate::extras::snapshot::ledger::Digest;
 use crate::extras::snapshot::omissions::Reason;
 
+/// Finding a file's other names costs two more links. For a file smaller than this that is worth it
+/// only if it has to be copied, so a small file's new name may get a copy of its own.
+const SMALLEST_WORTH_SHARING: u64 = 64 << 10;
+
 impl<'a> PassThread<'a, '_> {
     pub(super) fn save_file(&mut self, name: &CStr, facts: &Facts, above: &Level<'a>) -> Saved<()> {
         self.pass.note_mode(self.path_hash, facts, &self.copier);
@@ -23,7 +27,7 @@ impl<'a> PassThread<'a, '_> {
         // Not looking at each copy halves the time for an unchanged tree. An edit made in place
         // in the last snapshot then goes unseen, but only until the next one is built.
         if let Some(known) = known.filter(|_| above.is_intact) {
-            self.vouch(name, facts, known);
+            self.vouch(facts, known);
             return Ok(());
         }
         // If a restore has linked the original to its old copy, that copy is no longer safe.
@@ -34,38 +38,41 @@ impl<'a> PassThread<'a, '_> {
             && old.as_ref().map(Digest::of) == Some(known)
             && self.keep_previous(name)
         {
-            self.vouch(name, facts, known);
+            self.vouch(facts, known);
             return Ok(());
         }
 
         locked(&self.pass.found).has_learnt = true;
+        if old.is_some_and(|old| self.looks_equal(facts, &old)) && !self.pass.may_read(facts) {
+            return Ok(());
+        }
         let opened = match self.pass.input.kind {
             SnapshotKind::Backup => content::open_own(self.original.here(), name, facts),
             _ => content::open(self.original.here(), name),
         };
         let (file, facts) = opened.map_err(unread)?;
-        let _turn = (facts.links > 1).then(|| locked(&self.pass.copying_linked));
-        let copy = match (self.link_to_other_name(name, &facts), old) {
-            (Some(copy), _) => copy,
-            (None, Some(old))
-                if self.equals_previous(name, (&file, &facts), &old)
-                    && self.keep_previous(name) =>
-            {
-                old
-            }
-            _ => return self.copy_file(name, &file, facts),
-        };
-        self.vouch(name, &facts, Digest::of(&copy));
-        Ok(())
-    }
-
-    /// Notes that the current file equals its copy, which the file's other names can then share.
-    fn vouch(&self, name: &CStr, original: &Facts, copy: Digest) {
-        locked(&self.pass.found).ledger.add_file(self.path_hash, original, copy);
-        if let Some((links, link, here)) = self.shared_link(original) {
+        let is_small = facts.size < SMALLEST_WORTH_SHARING;
+        if is_small && self.keep_if_equal(name, (&file, &facts), old) {
+            return Ok(());
+        }
+        let _turn = self.pass.turn_to_copy(&facts);
+        if let Some(copy) = self.link_to_other_name(name, &facts) {
+            self.vouch(&facts, Digest::of(&copy));
+            return Ok(());
+        }
+        if is_small || !self.keep_if_equal(name, (&file, &facts), old) {
+            self.copy_file(name, &file, facts)?;
+        }
+        if let Some((links, link, here)) = self.shared_link(&facts) {
             // If this fails, the other names get copies of their own.
             let _ = fs::linkat(here, name, links, link, AtFlags::empty());
         }
+        Ok(())
+    }
+
+    /// Notes that the current file equals its copy.
+    fn vouch(&self, original: &Facts, copy: Digest) {
+        locked(&self.pass.found).ledger.add_file(self.path_hash, original, copy);
     }
 
     /// Links to the copy that another name of the same file has, if there is one.
@@ -82,18 +89,28 @@ impl<'a> PassThread<'a, '_> {
         Some((self.pass.partial?.links.as_fd(), link, self.copy.as_ref()?.here()))
     }
 
-    fn equals_previous(
+    fn looks_equal(&self, original: &Facts, old: &Facts) -> bool {
+        (old.size, old.modified) == (original.size, original.modified)
+            && self.copier.has_attributes(old, original)
+    }
+
+    /// Links to the previous copy if that has the same content, and says whether it did.
+    fn keep_if_equal(
         &mut self,
         name: &CStr,
         (file, facts): (&File, &Facts),
-        old: &Facts,
+        old: Option<Facts>,
     ) -> bool {
+        let Some(old) = old.filter(|old| self.looks_equal(facts, old)) else { return false };
+        let copy = self.previous.here().and_then(|directory| content::open(directory, name).ok());
         let meter = self.pass.input.meter;
-        (old.size, old.modified) == (facts.size, facts.modified)
-            && self.copier.has_attributes(old, facts)
-            && (self.previous.here())
-                .and_then(|directory| content::open(directory, name).ok())
-                .is_some_and(|(old, _)| self.copier.are_equal([file, &old], facts.size, meter))
+        let is_kept = copy
+            .is_some_and(|(it, _)| self.copier.are_equal([file, &it], facts.size, meter))
+            && self.keep_previous(name);
+        if is_kept {
+            self.vouch(facts, Digest::of(&old));
+        }
+        is_kept
     }
 
     /// Links to the previous copy. False if that cannot be done, as when it has too many links.
@@ -117,7 +134,7 @@ impl<'a> PassThread<'a, '_> {
             self.copier.set_attributes(&copy, &facts)?;
             let after = Facts::of(file)?;
             if (Digest::of(&after), after.changed) == (Digest::of(&facts), facts.changed) {
-                self.vouch(name, &facts, Digest::of(&Facts::of(&copy)?));
+                self.vouch(&facts, Digest::of(&Facts::of(&copy)?));
                 return Ok(());
             }
             facts = after;

@@ -65,13 +65,25 @@ pub(super) struct PassResult {
 
 impl PassInput<'_> {
     /// Some result if the previous snapshot holds exactly what a new one would.
+    ///
+    /// Where many files have to be read, as after `chmod -R`, it first looks for a difference that
+    /// shows without reading. The pass that copies would have to read them all again.
     pub(super) fn compare(&self) -> Option<PassResult> {
+        const FIRST_ALLOWANCE: i64 = 2000;
         let previous = self.previous.filter(|previous| self.series.has_list(previous.snapshot))?;
         let summary = previous.ledger.as_ref()?.summary;
-        let pass = Pass::new(self, None);
-        // A failure is met again by the pass that copies, which reports it.
-        pass.walk().ok()?;
-        Some(pass.finish()).filter(|found| found.ledger.summary == summary)
+        for allowance in [FIRST_ALLOWANCE, i64::MAX] {
+            let mut pass = Pass::new(self, None);
+            *pass.allowance.get_mut() = allowance;
+            // A failure is met again by the pass that copies, which reports it.
+            pass.walk().ok()?;
+            let has_read_all = *pass.allowance.get_mut() >= 0;
+            let found = Some(pass.finish()).filter(|found| found.ledger.summary == summary)?;
+            if has_read_all {
+                return Some(found);
+            }
+        }
+        None
     }
 
     /// Builds the series' partial snapshot.

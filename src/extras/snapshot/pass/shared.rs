@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
 use rustix::fs::{self, FileType, Mode, SeekFrom, Timespec};
 
@@ -30,8 +31,10 @@ pub(super) struct Pass<'a> {
     /// When the pass began, in milliseconds since 1970.
     began: i64,
     pub(super) caches: Mutex<Caches<'a>>,
-    /// Held while a file with several names is copied, so that it is copied once.
-    pub(super) copying_linked: Mutex<()>,
+    /// One is held while a file with several names is copied, so that it is copied once.
+    copying_linked: [Mutex<()>; 16],
+    /// In a pass that only compares: how much more it may read. Below 0, it has skipped a file.
+    pub(super) allowance: AtomicI64,
     pub(super) found: Mutex<PassResult>,
 }
 
@@ -73,7 +76,8 @@ impl<'a> Pass<'a> {
             is_repeat: false,
             began: id::now() as i64,
             caches: Mutex::new(Caches::new(input.tree)),
-            copying_linked: Mutex::new(()),
+            copying_linked: Default::default(),
+            allowance: AtomicI64::new(i64::MAX),
             found: Mutex::new(found),
         }
     }
@@ -145,7 +149,7 @@ impl<'a> Pass<'a> {
             // Widening its mode has moved its change time.
             _ if is_widened => false,
             Some(listed) => *listed != facts.changed,
-            None => tv_sec.saturating_mul(1000) + (tv_nsec / 1_000_000) as i64 >= self.began - tick,
+            None => tv_sec.saturating_mul(1000) + tv_nsec / 1_000_000 >= self.began - tick,
         }
     }
 
@@ -164,6 +168,18 @@ impl<'a> Pass<'a> {
         } else {
             Ok(())
         }
+    }
+
+    /// Takes a file off the allowance, and says whether there was enough. Opening a file costs about
+    /// as much as reading 64 KiB.
+    pub(super) fn may_read(&self, facts: &Facts) -> bool {
+        let cost = 1 + (facts.allocated >> 16) as i64;
+        self.allowance.fetch_sub(cost, Ordering::Relaxed) >= cost
+    }
+
+    pub(super) fn turn_to_copy(&self, facts: &Facts) -> Option<MutexGuard<'_, ()>> {
+        let turn = &self.copying_linked[facts.inode as usize % self.copying_linked.len()];
+        (facts.links > 1).then(|| locked(turn))
     }
 
     pub(super) fn note_mode(&self, path_hash: PathHash, facts: &Facts, copier: &Copier) {

@@ -89,10 +89,10 @@ fn repository_loss(trees: &[SavedTree]) -> Option<(PathBuf, RepositoryLoss)> {
     let saved_log = tree.cursor().ok()?.read(&reflog).ok()??;
     let commit =
         commits(saved_log.trim_ascii_end().rsplit(|&byte| byte == b'\n').next()?).nth(1)?;
-    let (live_log, refs) =
-        (live.read(&reflog).ok()?.unwrap_or_default(), layout.refs(&mut live).ok()?);
-    let mut known = live_log.split(|&byte| byte == b'\n').flat_map(commits);
-    let is_known = known.any(|it| it == commit) || refs.0.values().any(|it| it == commit);
+    let live_log = live.read(&reflog).ok()?.unwrap_or_default();
+    let mut logged = live_log.split(|&byte| byte == b'\n').flat_map(commits);
+    let is_known = logged.any(|it| it == commit)
+        || layout.refs(&mut live).ok()?.0.values().any(|it| it == commit);
     if is_known { None } else { Some((directory, RepositoryLoss::Replaced)) }
 }
 

@@ -91,6 +91,19 @@ fn a_commit_in_another_work_tree_of_the_repository_is_saved() {
 }
 
 #[test]
+fn a_commit_in_a_submodule_is_saved() {
+    unprivileged(|f| {
+        f.git_init();
+        f.ok("git clone -q . $O/part; git submodule add -q $O/part part");
+        let inside = "git -C part commit -q --allow-empty -m work; pause";
+        let outside = format!(
+            "{SAVED}; await saved .git/modules/part/refs/heads/main $(git -C part rev-parse HEAD)"
+        );
+        during(f, WATCHED, inside, &outside).exits(0, "");
+    });
+}
+
+#[test]
 fn a_repository_that_is_being_deleted_is_not_taken_for_a_commit() {
     unprivileged(|f| {
         f.git_init();

@@ -62,13 +62,19 @@ pub(crate) fn printable(text: &str) -> String {
     safe
 }
 
-/// The known name that is most like `word`.
+/// The known name that `word` is most likely a misspelling of, if any is close to it.
 pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const CLOSE: f64 = 0.78;
     // Names are short. The cut keeps a huge one from costing quadratic time.
-    let head = |text: &str| -> String { text.chars().take(40).collect() };
+    let head = |text: &str| -> String { text.trim_start_matches('-').chars().take(40).collect() };
     let word = head(word).to_ascii_lowercase();
-    let unlikeness = |name: &&str| 1.0 - strsim::jaro(&word, &head(name));
-    known.into_iter().min_by(|a, b| unlikeness(a).total_cmp(&unlikeness(b)))
+    let likeness = |name: &str| match strsim::jaro(&word, name) {
+        // Jaro's measure makes too much of one slip in a short name, as in `bto` for `bot`.
+        jaro if strsim::osa_distance(&word, name) == 1 => jaro.max(CLOSE),
+        jaro => jaro,
+    };
+    let close = known.into_iter().map(|name| (likeness(&head(name)), name));
+    close.filter(|&(it, _)| it >= CLOSE).min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, name)| name)
 }
 
 /// Rows as aligned columns.

@@ -10,21 +10,23 @@ use crate::text::{from_bytes, nearest, printable, quote};
 /// The parser learns from this text which options there are, and which of them take a value.
 const HELP: &str = "\
 Usage: inbounds --root DIR [OPTION...] -- COMMAND [ARG...]
-       inbounds --root DIR [OPTION...] --dry-run [--json]
-       inbounds --root DIR [OPTION...] --query PATH [--json]
+       inbounds --here [OPTION...] -- COMMAND [ARG...]
+       inbounds (--root DIR | --here) [OPTION...] --dry-run [--json]
+       inbounds (--root DIR | --here) [OPTION...] --query PATH [--json]
        inbounds --check [--mode MODE] [--json]
        inbounds --list-presets [--policy FILE] [--json]
        inbounds diff | undo | snapshots | prune [OPTION...]
 
-Run COMMAND so that it reads what you can read, and writes only inside DIR.
+Run COMMAND so that it reads what you can read, and writes only in the root.
 
 Rules:
-  --root DIR               make DIR, an absolute path, the writable root
+  --root DIR               make DIR the root; it must be an absolute path
   --here                   make the working directory the root
   --write PATH             make PATH writable too
   --write-new DIR          make DIR writable too, and create it if it is absent
-  --overlay DIR            show DIR as it is, and discard writes there
-  --scratch DIR            show DIR empty, and discard writes there
+  --overlay DIR            show DIR as it is; writes there succeed, and are
+                           discarded when the command ends
+  --scratch DIR            show DIR empty; writes there are discarded too
   --protect PATH           make PATH read-only; it cannot be removed or renamed
   --hide PATH              show PATH empty and read-only
   --protect-glob PATTERN   protect each path that matches
@@ -42,7 +44,8 @@ Enforcement:
 
 Long runs:
   --snapshot DIR           save a copy of the root in DIR before the run
-  --watch                  take checkpoints, keep rules in place, report changes
+  --watch                  stay with the command, and report what it changed;
+                           with a snapshot, save further copies (checkpoints)
   --checkpoint-every TIME  the time between checkpoints: 5m by default, or never
   --kill-leftovers         when the command ends, end every process it started
   --timeout TIME           end the command after this long, and exit 124
@@ -53,16 +56,19 @@ Questions and reports:
   --query PATH             say whether the command could write there
   --check                  try each mode on this host with real writes
   --list-presets           list the presets and their paths
-  --json                   print the answer to one of the last four as JSON
+  --json                   print JSON, for --dry-run, --query, --check
+                           and --list-presets
   --status-fd FD           write JSON lines about the launch to this descriptor
   --version                print the version
   --help                   print this text
 
 A relative path is relative to the root. The deepest rule wins, and order never
-matters. The exit status is the command's, or 125 (inbounds failed), 126 (cannot
-execute) or 127 (not found). See inbounds(1) and inbounds-policy(5).
-After a run with --snapshot, diff shows what it changed and undo takes that
-back. Each subcommand has its own --help; see also inbounds-undo(1).
+matters. The exit status is the command's, or 124 (timed out), 125 (inbounds
+failed), 126 (cannot execute) or 127 (not found).
+
+After a run with -p unattended, diff shows what it changed and undo takes that
+back. After a run with --snapshot DIR, give them --store DIR. Each subcommand
+has its own --help. See inbounds(1), inbounds-undo(1) and inbounds-policy(5).
 ";
 
 /// The options whose value can be given only once.
@@ -101,7 +107,7 @@ impl Flags {
         let (mut policy, mut seccomp_fds, mut status_fd) = (Policy::new(""), Vec::new(), None);
         for (name, value) in &given {
             let text = &value.to_string_lossy();
-            let bad = |why: String| usage(&format!("bad {name} {}: {why}", quote(value)));
+            let bad = |why: String| usage(&format!("{name}: {why}"));
             match *name {
                 "--write" => policy = policy.write(value),
                 "--write-new" => policy = policy.write_new(value),
@@ -217,8 +223,11 @@ fn read_options(arguments: &[OsString]) -> impl Iterator<Item = Result<Given>> {
             None if word == b"-h" => Ok(("--help", OsString::new())),
             None if word.starts_with(b"-") => {
                 let (name, known) = (from_bytes(name), options().map(|(known, _)| known));
-                let near = nearest(&name.to_string_lossy(), known).unwrap_or("--help");
-                Err(error!(Usage, "unknown option {}; the nearest is {near}", quote(&name)))
+                let unknown = format!("unknown option {}", quote(&name));
+                Err(match nearest(&name.to_string_lossy(), known) {
+                    Some(near) => error!(Usage, "{unknown}; the nearest is {near}"),
+                    None => usage(&unknown),
+                })
             }
             None => {
                 let word = from_bytes(word);
@@ -234,15 +243,17 @@ fn usage(why: &str) -> Error {
 
 fn descriptor(value: &OsStr) -> std::result::Result<i32, String> {
     let number = value.to_str().and_then(|text| text.parse().ok());
-    number.filter(|&number| number >= 0).ok_or_else(|| "give a descriptor's number".to_owned())
+    number
+        .filter(|&number| number >= 0)
+        .ok_or_else(|| format!("{value:?} is not a descriptor's number"))
 }
 
 fn mode(value: &str) -> std::result::Result<Mode, String> {
     let found = Mode::ALL.into_iter().find(|mode| mode.name() == value);
-    found.ok_or_else(|| "give full, landlock, mounts or auto".to_owned())
+    found.ok_or_else(|| format!("{value:?} is unknown; give full, landlock, mounts or auto"))
 }
 
 fn isolation(value: &str) -> std::result::Result<Isolation, String> {
     let found = Isolation::ALL.into_iter().find(|what| what.name() == value);
-    found.ok_or_else(|| "give network, sockets or signals".to_owned())
+    found.ok_or_else(|| format!("{value:?} is unknown; give network, sockets or signals"))
 }

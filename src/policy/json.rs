@@ -156,7 +156,10 @@ fn pick<E: de::Error>(what: &str, word: &str, known: &[&str]) -> Result<usize, E
                 "it belongs at the top of a policy, and not in a preset or a project".to_owned()
             }
             "root" | "mode" => format!("give --{word} on the command line"),
-            _ => format!("the nearest is {:?}", nearest(word, known.iter().copied()).unwrap_or("")),
+            _ => match nearest(word, known.iter().copied()) {
+                Some(near) => format!("the nearest is {near:?}"),
+                None => format!("give one of {}", known.join(", ")),
+            },
         };
         E::custom(format_args!("unknown {what} {word:?}; {hint}"))
     })

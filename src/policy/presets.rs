@@ -122,11 +122,10 @@ impl<'a> Catalogue<'a> {
         }
         let mut known: Vec<&str> = self.names().collect();
         known.extend(own.iter().map(String::as_str));
-        let near = quote(nearest(wanted, known).unwrap_or(""));
-        let refusal = error!(
-            Policy,
-            "unknown preset {name}; the nearest is {near}, and --list-presets shows them all"
-        );
+        let near =
+            nearest(wanted, known).map(|near| format!("the nearest is {}, and ", quote(near)));
+        let near = near.unwrap_or_default();
+        let refusal = error!(Policy, "unknown preset {name}; {near}--list-presets shows them all");
         match self.own.and_then(|own| own.path_of(wanted)) {
             _ if by != NamedBy::User => refusal,
             _ if wanted.ends_with(".json") => {

@@ -29,6 +29,11 @@ fn usage_errors_name_their_cause() {
     each_user(|f| {
         for (flags, words) in [
             ("--wirte x", "unknown option --wirte; the nearest is --write"),
+            ("--unset-env x", "unknown option --unset-env; see --help"),
+            ("--env x", "unknown option --env; see --help"),
+            ("-p nothing-like-it", "unknown preset nothing-like-it; --list-presets"),
+            ("--timeout 3", r#"--timeout: "3" is not a length of time"#),
+            ("--mode full --mode auto", "give --mode only once"),
             ("--write", "--write needs a value"),
             ("--seccomp=yes", "takes no value"),
             ("help", "put -- before the command"),

@@ -19,8 +19,10 @@ fn inbounds(arguments: &[&str]) -> String {
 #[test]
 fn help_the_parser_and_the_manual_name_the_same_flags() {
     let help = inbounds(&["--help"]);
-    let flags: BTreeSet<_> = words(&help)
-        .into_iter()
+    let flags: BTreeSet<_> = help
+        .lines()
+        .filter(|line| line.starts_with("  -"))
+        .flat_map(words)
         .filter_map(|word| word.strip_prefix("--"))
         .filter(|flag| !flag.is_empty())
         .collect();

@@ -149,6 +149,8 @@ fn a_misspelt_name_is_told_the_nearest() {
     each_user(|f| {
         save(f, "nightly", GRANT);
         f.rejects("ib -p nightyl", "the nearest is nightly");
+        save(f, "bot", GRANT);
+        f.rejects("ib -p bto", "the nearest is bot");
     });
 }
 

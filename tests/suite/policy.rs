@@ -157,6 +157,7 @@ fn a_bad_policy_is_refused_with_its_place_and_cause() {
         (br#"{"presets": {"a": {"writes": []}}}"#, r#"the nearest is "write""#),
         (br#"{"write": [{"path": "a", "ifmissing": "skip"}]}"#, r#"the nearest is "if_missing""#),
         (br#"{"write": [{"path": "a", "if_missing": "skipp"}]}"#, r#"the nearest is "skip""#),
+        (br#"{"isolate": ["disk"]}"#, "give one of network, sockets, signals"),
         (br#"{"isolate": ["net"]}"#, r#"the nearest is "network""#),
         (br#"{"contain_writes": false}"#, r#"it belongs to an entry of "projects""#),
         (br#"{"root": "/srv"}"#, "give --root on the command line"),

@@ -11,6 +11,13 @@ use crate::error::{Error, ErrorKind, Result, Step, error};
 use crate::policy::Policy;
 use crate::text::table;
 
+const LEGEND: &str = "
+The row inside says whether writes in the root work. The next rows say whether
+each kind of write is refused outside it. From protect on, yes means that the
+mode enforces that kind of rule. In /dev/shm, a private write works and does not
+reach the host. A mode holds if it does all that SECURITY.md promises for it.
+";
+
 /// One line of a mode's column: what was tried, what happened, and what the mode promises.
 struct Finding {
     name: String,
@@ -52,7 +59,8 @@ pub(crate) fn report(asked: Mode, json: bool) -> Result<(String, bool)> {
     // `auto` takes the first mode that starts.
     let is_asked =
         |column: &&Column| column.mode == asked || (asked == Mode::Auto && column.findings.is_ok());
-    let holds = columns.iter().find(is_asked).is_some_and(|column| column.fault().is_none());
+    let chosen = columns.iter().find(is_asked);
+    let holds = chosen.is_some_and(|column| column.fault().is_none());
     let (kernel, abi) = kernel();
 
     if json {
@@ -92,7 +100,12 @@ pub(crate) fn report(asked: Mode, json: bool) -> Result<(String, bool)> {
     };
     let faults =
         columns.iter().filter_map(|c| Some(format!("\n{}: {}\n", c.mode.name(), c.fault()?)));
-    Ok((format!("{kernel}{landlock}\n\n{}{}", table(&rows), faults.collect::<String>()), holds))
+    let (table, faults) = (table(&rows), faults.collect::<String>());
+    let legend = if fullest.is_some() { LEGEND } else { "" };
+    let mode = chosen.map_or(asked, |column| column.mode).name();
+    let works = if holds { "works" } else { "does not work" };
+    let ending = format!("inbounds {works} here in mode {mode}.");
+    Ok((format!("{kernel}{landlock}\n\n{table}{legend}{faults}\n{ending}\n"), holds))
 }
 
 fn try_mode(mode: Mode) -> Result<Vec<Finding>> {

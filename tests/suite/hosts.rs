@@ -272,7 +272,9 @@ fn check_names_the_mode_that_works_on_a_restricted_host() {
             "{text}"
         );
         check(f, &without::namespaces(), "--mode landlock").exits(0, "");
-        check(f, &without::namespaces(), "--mode auto").exits(0, "");
+        assert!(text.ends_with("inbounds does not work here in mode full."), "{text}");
+        let text = check(f, &without::namespaces(), "--mode auto").exits(0, "").out;
+        assert!(text.ends_with("inbounds works here in mode landlock."), "{text}");
         check(f, &without::landlock(), "--mode landlock").exits(1, "");
     });
 }

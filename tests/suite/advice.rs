@@ -26,6 +26,7 @@ fn follow(f: &Fixture, script: &str, expected: &str) -> String {
 #[track_caller]
 fn withheld(f: &Fixture, flags: &str, script: &str, why: &str) {
     let (report, line) = advice(f, flags, script);
+    let report = report + "\n";
     assert!(line.is_empty() && report.contains(&f.expand(why)), "{script}\n{report}");
 }
 
@@ -90,7 +91,7 @@ fn keys_and_settings_get_an_overlay() {
             f.ok(before);
             let unchanged = snapshot(&f.home);
             let report = follow(f, script, &format!("--overlay $HOME/{directory}"));
-            assert!(report.contains("is not kept") && snapshot(&f.home) == unchanged, "{report}");
+            assert!(report.contains("are discarded") && snapshot(&f.home) == unchanged, "{report}");
         }
     });
 }
@@ -107,7 +108,7 @@ fn the_hooks_directory_gets_an_overlay() {
 fn the_home_directory_itself_gets_the_throwaway_preset() {
     each_user_with_overlays(|f| {
         for script in ["touch ~/.toolrc", "mkdir -p ~/.config/tool", "mkdir ~/.ssh", "test -w ~"] {
-            assert!(!follow(f, script, "--preset throwaway").contains("alone would do"));
+            assert!(!follow(f, script, "--preset throwaway").contains("and discard them"));
         }
         let script = "mkdir -p ~/results; touch ~/.toolrc";
         follow(f, script, "--write-new $HOME/results --preset throwaway");
@@ -117,7 +118,7 @@ fn the_home_directory_itself_gets_the_throwaway_preset() {
 #[test]
 fn the_report_says_when_throwaway_alone_would_do() {
     each_user_with_overlays(|f| {
-        let hint = "--preset throwaway alone would do";
+        let hint = "to let them succeed and discard them, add: --preset throwaway";
         assert!(follow(f, "mkdir -p ~/.tool", "--write-new $HOME/.tool").contains(hint));
         assert!(follow(f, "mkdir /tmp/inbounds-test-$$", "--scratch /tmp").contains(hint));
         assert!(!follow(f, "touch $O/dir/a", "--write $O/dir").contains(hint));
@@ -142,13 +143,13 @@ fn own_files_and_git_directories_get_no_flag_and_a_reason() {
         );
         for (script, why) in [
             ("rm -r ~/papers", "your own files"),
-            ("echo >>~/papers/one", "add --write $HOME/papers/one yourself"),
+            ("echo >>~/papers/one", "add --write $HOME/papers/one\n"),
             ("sed -i s/t/T/ ~/papers/one", "look saved and be lost"),
             ("touch ~/notes", "your own files"),
             ("mkdir ~/bin", "your own files"),
             ("touch $O/other/src/new", "another checkout"),
             ("touch $O/new", "another checkout"),
-            ("touch $O/dir/results.yaml", "add --write $O/dir yourself"),
+            ("touch $O/dir/results.yaml", "add --write $O/dir\n"),
             ("touch ~/.clone/.git/index.lock", "a commit would look saved"),
             ("touch $W/new", "too broad"),
             ("ln $O/file linked", "copy the file instead"),
@@ -205,6 +206,15 @@ fn a_worktree_gets_the_git_preset() {
 }
 
 #[test]
+fn replacing_a_granted_file_is_not_blamed_on_a_restriction() {
+    each_user_with_overlays(|f| {
+        f.ok("touch $O/state");
+        let script = "touch $O/new; mv $O/new $O/state";
+        withheld(f, "--overlay $O --write $O/state", script, "a granted path can be rewritten");
+    });
+}
+
+#[test]
 fn no_flag_is_offered_that_would_undo_a_rule() {
     each_user(|f| {
         f.ok("mkdir conf/sub ~/.npm");
@@ -243,7 +253,7 @@ fn many_refusals_in_one_tree_get_one_flag() {
 fn without_overlays_an_unsafe_grant_is_not_suggested() {
     each_mode(&["landlock"], |f| {
         f.ok("mkdir ~/.ssh");
-        withheld(f, "", "touch ~/.ssh/socket", "add --write $HOME/.ssh yourself");
+        withheld(f, "", "touch ~/.ssh/socket", "add --write $HOME/.ssh\n");
         withheld(f, "", "touch ~/.toolrc", "point the program, or HOME, into the root");
         withheld(f, "", "touch /tmp/inbounds-test-$$", "cannot give that directory an overlay");
     });

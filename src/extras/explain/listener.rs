@@ -52,7 +52,7 @@ impl Listener {
                 _ => "this kernel or an outer filter does not offer one",
             };
             Error::os(ErrorKind::Unavailable, &"get a seccomp listener for --explain", cause)
-                .and(format_args!("{why}, so drop the flag, and ask about a path with --query"))
+                .and(format_args!("{why}, so drop the option, and ask about a path with --query"))
         })
     }
 

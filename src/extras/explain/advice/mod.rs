@@ -58,11 +58,11 @@ pub(super) fn advise(policy: &Policy, plan: &Plan, denials: &[Denial]) -> Vec<St
 
     let mut messages: Vec<String> = adviser.withheld.iter().map(withheld_message).collect();
     if throwaway_would_do {
-        messages
-            .push("--preset throwaway alone would do too, and keep none of these writes".into());
+        messages.push("to let them succeed and discard them, add: --preset throwaway".into());
     }
     if !flags.iter().all(Flag::keeps_writes) {
-        let text = "what is written under --overlay, --scratch or --preset throwaway is not kept";
+        let text = "writes under --overlay, --scratch or --preset throwaway succeed, and are \
+                    discarded when the command ends";
         messages.push(text.into());
     }
     if !flags.is_empty() {
@@ -245,9 +245,9 @@ fn withheld_message((obstacle, first): (&NoRemedy, &Withheld)) -> String {
     let others =
         if first.others > 0 { format!(" and {} more", first.others) } else { String::new() };
     let way_on = match (&first.by_hand, obstacle) {
-        (_, NoRemedy::Rule | NoRemedy::Impossible) => String::new(),
-        (Some(flag), _) => format!("; if you accept that, add {} yourself", flag.text()),
+        (_, NoRemedy::Rule | NoRemedy::HeldByGrant | NoRemedy::Impossible) => String::new(),
+        (Some(flag), _) => format!("; to let the command really change it, add {}", flag.text()),
         (None, _) => "; point the program, or HOME, into the root".to_owned(),
     };
-    format!("no flag is offered for {}{others}: {}{way_on}", quote(&first.path), obstacle.why())
+    format!("no safe option allows {}{others}: {}{way_on}", quote(&first.path), obstacle.why())
 }

@@ -85,6 +85,8 @@ pub(super) enum NoRemedy {
     WouldSwallow,
     OffLimits,
     Rule,
+    /// A granted path is a mount point, so it cannot be removed or replaced.
+    HeldByGrant,
     Impossible,
 }
 
@@ -110,6 +112,10 @@ impl NoRemedy {
             Self::OffLimits => "a grant would be too broad or unsafe",
             Self::Rule => {
                 "a rule closes it on purpose; to allow it, remove that rule or its preset"
+            }
+            Self::HeldByGrant => {
+                "a granted path can be rewritten, but neither it nor its parents can be removed or \
+                 replaced; grant the directory that holds it instead"
             }
             Self::Impossible => {
                 "hard links between trees and changes to devices never work; copy the file instead"
@@ -164,7 +170,9 @@ pub(super) fn find(denial: &Denial, plan: &Plan, places: &Places) -> Remedy {
     if let Some(rule) = closing_rule(denial, plan) {
         // Hooks are protected because they would run later. Those written to an overlay never run.
         let (path, is_hook) = (rule.path(), rule.origin() == "default" && rule.path().is_dir());
-        if !is_hook || !target.starts_with(path) {
+        if rule.access().is_grant() {
+            return none(NoRemedy::HeldByGrant);
+        } else if !is_hook || !target.starts_with(path) {
             return none(NoRemedy::Rule);
         }
         let choices = vec![Flag::Overlay(path.to_owned(), Vec::new())];

@@ -29,7 +29,7 @@ pub(super) struct DiffFlags {
     /// DIR: the checkout (default: the nearest directory that has snapshots)
     #[argh(option, from_str_fn(path))]
     pub(super) root: Option<PathBuf>,
-    /// DIR: where the snapshots are (default: that of the preset unattended)
+    /// DIR: what the launch gave to --snapshot (default: as in -p unattended)
     #[argh(option, from_str_fn(path))]
     pub(super) store: Option<PathBuf>,
     /// only these files and directories
@@ -57,7 +57,7 @@ pub(super) struct UndoFlags {
     /// DIR: the checkout (default: the nearest directory that has snapshots)
     #[argh(option, from_str_fn(path))]
     pub(super) root: Option<PathBuf>,
-    /// DIR: where the snapshots are (default: that of the preset unattended)
+    /// DIR: what the launch gave to --snapshot (default: as in -p unattended)
     #[argh(option, from_str_fn(path))]
     pub(super) store: Option<PathBuf>,
     /// only these files and directories
@@ -82,7 +82,7 @@ pub(super) struct SnapshotsFlags {
     /// DIR: the checkout (default: the nearest directory that has snapshots)
     #[argh(option, from_str_fn(path))]
     pub(super) root: Option<PathBuf>,
-    /// DIR: where the snapshots are (default: that of the preset unattended)
+    /// DIR: what the launch gave to --snapshot (default: as in -p unattended)
     #[argh(option, from_str_fn(path))]
     pub(super) store: Option<PathBuf>,
 }
@@ -95,7 +95,7 @@ pub(super) struct SnapshotsFlags {
     note = "It asks before it removes the last copy of a file. See inbounds-undo(1)."
 )]
 pub(super) struct PruneFlags {
-    /// keep the newest N launch snapshots, and all that came after them
+    /// keep only the newest N launch snapshots and all that came after them
     #[argh(option)]
     pub(super) keep: Option<usize>,
     /// do that in every series of the store
@@ -113,7 +113,7 @@ pub(super) struct PruneFlags {
     /// DIR: the checkout (default: the nearest directory that has snapshots)
     #[argh(option, from_str_fn(path))]
     pub(super) root: Option<PathBuf>,
-    /// DIR: where the snapshots are (default: that of the preset unattended)
+    /// DIR: what the launch gave to --snapshot (default: as in -p unattended)
     #[argh(option, from_str_fn(path))]
     pub(super) store: Option<PathBuf>,
 }

@@ -55,7 +55,7 @@ pub(crate) fn open_at(
     if !is_regular(&fs::statat(&directory, path, flags)?) {
         return Ok(None);
     }
-    Ok(open_examined(directory, path, link)?.map(|(file, _)| file))
+    Ok(open_examined(directory, path, link, OFlags::empty())?.map(|(file, _)| file))
 }
 
 /// As `open_at`, for a caller that has just seen a regular file at `path`. If that has been replaced
@@ -65,8 +65,9 @@ pub(crate) fn open_examined(
     directory: impl AsFd,
     path: impl rustix::path::Arg,
     link: LastLink,
+    more_flags: OFlags,
 ) -> io::Result<Option<(File, Stat)>> {
-    let mut flags = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let mut flags = more_flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     flags.set(OFlags::NOFOLLOW, link == LastLink::Refuse);
     let file = File::from(fs::openat(directory, path, flags, Mode::empty())?);
     let stat = fs::fstat(&file)?;

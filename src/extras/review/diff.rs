@@ -93,7 +93,7 @@ impl History {
         if let Some(repository) = &survey.repository
             && survey.is_named(repository.layout.tree, &repository.layout.common)
         {
-            diff.refs = repository.changes.iter().map(|(_, change)| change.clone()).collect();
+            diff.refs = repository.marked_changes();
         }
         let runs = catalog.runs_since(snapshot);
         diff.discarded = union(runs.iter().map(|run| &run.discarded));
@@ -372,8 +372,8 @@ impl<'a> Describer<'a> {
 
     fn shown(&self, path: &Path) -> PathBuf {
         let mut path: PathBuf = self.prefix.iter().chain(path).collect();
-// There can be one for each file in the tree.
-path.shrink_to_fit();
+        // There can be one for each file in the tree.
+        path.shrink_to_fit();
         if path.as_os_str().is_empty() { ".".into() } else { path }
     }
 }

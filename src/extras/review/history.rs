@@ -169,8 +169,8 @@ fn has_snapshots(store: &Path, root: &Path) -> Result<bool> {
 pub(super) fn no_snapshots(store: &Path, root: &Path) -> crate::Error {
     error!(
         Path,
-        "there is no snapshot of {} in {}; launch with --snapshot or --preset unattended to take \
-         one, or name the place with --root and --store",
+        "there is no snapshot of {} in {}; if the launch had --snapshot DIR, add --store DIR; \
+         for another checkout, add --root; to take a snapshot, launch with --preset unattended",
         quote(root),
         quote(store)
     )

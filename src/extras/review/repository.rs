@@ -130,6 +130,8 @@ pub(super) struct RepositoryState {
     pub(super) inner_work_trees: Vec<(PathBuf, bool)>,
     /// The branches that go back to their old values although the repository is shared.
     own_branches: Vec<PathBuf>,
+    /// The branches that other work trees have checked out.
+    others_branches: Vec<PathBuf>,
     /// The git directories that have lost their `HEAD`, and so all that they held.
     lost: HashSet<PathBuf>,
     /// What gives the main work tree its old state, where that is in a reftable that all share.
@@ -168,15 +170,16 @@ impl RepositoryState {
         if trees[0].snapshot.kind == SnapshotKind::Backup {
             own_branches.extend(after.branch());
         }
-        let mut lost = HashSet::new();
+        let (mut lost, mut others_branches) = (HashSet::new(), Vec::new());
         for other in others.into_iter().filter(|other| Some(other) != layout.own.as_ref()) {
             let branch = read_head(&mut live, &other)?.as_deref().and_then(ref_name);
             if !live.has(&other.join("HEAD"))? {
                 lost.insert(other);
             } else if other != layout.common || !is_bare(&mut live, &other) {
-                own_branches.retain(|own| Some(own) != branch.as_ref());
+                others_branches.extend(branch);
             }
         }
+        own_branches.retain(|own| !others_branches.contains(own));
         let mut private_updates = RefUpdates::new();
         if Reftable::read(&mut saved, &layout.common)?.is_some() {
             if Reftable::read(&mut live, &layout.common)?.is_none() {
@@ -199,10 +202,26 @@ impl RepositoryState {
             is_shared,
             inner_work_trees,
             own_branches,
+            others_branches,
             lost,
             after,
             private_updates,
         })
+    }
+
+    /// Every ref that differs. The detail says so if an undo would leave the ref as it is.
+    pub(super) fn marked_changes(&self) -> Vec<RefChange> {
+        let mark = |(name, change): &(PathBuf, RefChange)| {
+            let mark = if self.restores_ref(name) {
+                ""
+            } else if self.layout.own.is_some() && self.others_branches.contains(name) {
+                "; another work tree's"
+            } else {
+                "; undo leaves it alone"
+            };
+            RefChange { detail: format!("{}{mark}", change.detail), ..change.clone() }
+        };
+        self.changes.iter().map(mark).collect()
     }
 
     /// The refs that an undo of the whole checkout writes one by one.

@@ -33,7 +33,7 @@ impl Survey {
         let Baseline { trees, mut warnings } = baseline;
         let named: Vec<PathBuf> =
             paths.iter().map(|path| normalize(&history.root.join(path))).collect();
-        named.iter().try_for_each(|path| require_known(&trees, path))?;
+        named.iter().try_for_each(|path| require_known(history, &trees, path))?;
         let meter = Meter::new("comparing", history.progress);
         let compare = |tree: &SavedTree| Comparison::of(tree, scrutiny, &meter);
         let comparisons = trees.iter().map(compare).collect::<Result<Vec<Comparison>>>()?;
@@ -129,7 +129,7 @@ fn retain(differences: &mut Vec<Difference>, is_kept: impl Fn(&Difference) -> bo
 }
 
 /// A mistyped path must not pass for one in which nothing differs.
-fn require_known(trees: &[SavedTree], path: &Path) -> Result<()> {
+fn require_known(history: &History, trees: &[SavedTree], path: &Path) -> Result<()> {
     let name = printable(&quote(path).to_string());
     let found = trees.iter().find_map(|tree| Some((tree, path.strip_prefix(&tree.live).ok()?)));
     let Some((tree, path)) = found else {
@@ -140,7 +140,10 @@ fn require_known(trees: &[SavedTree], path: &Path) -> Result<()> {
     if lacks(tree.cursor()) && lacks(Cursor::in_checkout(&tree.live, 0)) {
         return Err(error!(
             Path,
-            "{name} is neither in the checkout nor in the snapshot {}", trees[0].snapshot.id
+            "{name} is neither in the checkout nor in the snapshot {}; if another snapshot has it, \
+             choose that with --to or --since; to see them, run: {}",
+            trees[0].snapshot.id,
+            history.command("snapshots")
         ));
     }
     Ok(())

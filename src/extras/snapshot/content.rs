@@ -20,10 +20,20 @@ const SMALLEST_HOLE: u64 = 4096;
 /// On macOS, `SEEK_DATA` from inside data skips to the next region of data.
 const CAN_FIND_HOLES: bool = cfg!(target_os = "linux");
 
+/// Without this, each file that is read has to be written to disk again. Only an owner may ask for it.
+#[cfg(target_os = "linux")]
+const KEEP_ACCESS_TIME: OFlags = OFlags::NOATIME;
+#[cfg(not(target_os = "linux"))]
+const KEEP_ACCESS_TIME: OFlags = OFlags::empty();
+
 /// Opens a regular file. If something else has taken its place, that fails with `ELOOP`.
 pub(crate) fn open(directory: BorrowedFd<'_>, name: &CStr) -> io::Result<(File, Facts)> {
-    let (file, stat) =
-        file::open_examined(directory, name, LastLink::Refuse)?.ok_or(Errno::LOOP)?;
+    let open = |flags| file::open_examined(directory, name, LastLink::Refuse, flags);
+    let opened = match open(KEEP_ACCESS_TIME) {
+        Err(cause) if Errno::from_io_error(&cause) == Some(Errno::PERM) => open(OFlags::empty()),
+        opened => opened,
+    };
+    let (file, stat) = opened?.ok_or(Errno::LOOP)?;
     Ok((file, Facts::new(&stat)))
 }
 

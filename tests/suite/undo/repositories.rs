@@ -50,6 +50,13 @@ fn other_work_trees_keep_their_branches_and_files() {
             f,
             "(cd $W/b; commit good-b; touch staged; git add staged); cd .trees/c; commit good-c; echo x >notes",
         );
+        let details = column(&differences(f, "inbounds diff --json")["refs"], "detail", |_| true);
+        let marks: Vec<&str> =
+            details.iter().map(|it| it.split_once("; ").unwrap_or_default().1).collect();
+        assert_eq!(
+            marks,
+            ["", "another work tree's", "another work tree's", "", "undo leaves it alone"]
+        );
         let undo = f.sh("inbounds undo").exits(0, "");
         for words in ["Refs left alone:\n  b ", "\n  c ", "\n  side ", "Left alone: .trees/c"] {
             assert!(undo.out.contains(words), "{undo:?}");

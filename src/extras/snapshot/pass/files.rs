@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use rustix::fs::{self, AtFlags, FileType};
+use rustix::fs::{self, AtFlags};
 
 use super::directories::PassThread;
 use super::shared::Level;
@@ -30,12 +30,10 @@ impl<'a> PassThread<'a, '_> {
             self.vouch(facts, known);
             return Ok(());
         }
-        // If a restore has linked the original to its old copy, that copy is no longer safe.
-        let old = self
-            .previous_facts(name)
-            .filter(|old| old.kind == FileType::RegularFile && old.identity() != facts.identity());
         if let Some(known) = known
-            && old.as_ref().map(Digest::of) == Some(known)
+            && let Some(old) = self.previous_facts(name)
+            && Digest::of(&old) == known
+            && old.identity() != facts.identity()
             && self.keep_previous(name)
         {
             self.vouch(facts, known);
@@ -43,7 +41,9 @@ impl<'a> PassThread<'a, '_> {
         }
 
         locked(&self.pass.found).has_learnt = true;
-        if old.is_some_and(|old| self.looks_equal(facts, &old)) && !self.pass.may_read(facts) {
+        if !self.pass.may_read(facts)
+            && self.previous_facts(name).is_some_and(|old| self.looks_equal(facts, &old))
+        {
             return Ok(());
         }
         let opened = match self.pass.input.kind {
@@ -52,7 +52,7 @@ impl<'a> PassThread<'a, '_> {
         };
         let (file, facts) = opened.map_err(unread)?;
         let is_small = facts.size < SMALLEST_WORTH_SHARING;
-        if is_small && self.keep_if_equal(name, (&file, &facts), old) {
+        if is_small && self.keep_if_equal(name, (&file, &facts)) {
             return Ok(());
         }
         let _turn = self.pass.turn_to_copy(&facts);
@@ -60,7 +60,7 @@ impl<'a> PassThread<'a, '_> {
             self.vouch(&facts, Digest::of(&copy));
             return Ok(());
         }
-        if is_small || !self.keep_if_equal(name, (&file, &facts), old) {
+        if is_small || !self.keep_if_equal(name, (&file, &facts)) {
             self.copy_file(name, &file, facts)?;
         }
         if let Some((links, link, here)) = self.shared_link(&facts) {
@@ -89,23 +89,19 @@ impl<'a> PassThread<'a, '_> {
         Some((self.pass.partial?.links.as_fd(), link, self.copy.as_ref()?.here()))
     }
 
+    /// If a restore has linked the original to its old copy, that copy is no longer safe.
     fn looks_equal(&self, original: &Facts, old: &Facts) -> bool {
         (old.size, old.modified) == (original.size, original.modified)
+            && old.identity() != original.identity()
             && self.copier.has_attributes(old, original)
     }
 
     /// Links to the previous copy if that has the same content, and says whether it did.
-    fn keep_if_equal(
-        &mut self,
-        name: &CStr,
-        (file, facts): (&File, &Facts),
-        old: Option<Facts>,
-    ) -> bool {
-        let Some(old) = old.filter(|old| self.looks_equal(facts, old)) else { return false };
-        let copy = self.previous.here().and_then(|directory| content::open(directory, name).ok());
-        let meter = self.pass.input.meter;
-        let is_kept = copy
-            .is_some_and(|(it, _)| self.copier.are_equal([file, &it], facts.size, meter))
+    fn keep_if_equal(&mut self, name: &CStr, (file, facts): (&File, &Facts)) -> bool {
+        let opened = self.previous.here().and_then(|directory| content::open(directory, name).ok());
+        let Some((copy, old)) = opened else { return false };
+        let is_kept = self.looks_equal(facts, &old)
+            && self.copier.are_equal([file, &copy], facts.size, self.pass.input.meter)
             && self.keep_previous(name);
         if is_kept {
             self.vouch(facts, Digest::of(&old));

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use super::sys::{LeadingDot, Wildcard};
+use super::sys::Wildcard;
 use super::{is_absent, unless_absent};
 use crate::text::from_bytes;
 
@@ -131,17 +131,14 @@ impl Pattern {
 
     /// The parts that could match after `name`, given those that could match `name`.
     fn advance(&self, parts: &NextParts, name: &OsStr, is_directory: bool) -> NextParts {
-        let dot = match self.dialect {
-            Dialect::Bash => LeadingDot::Matched,
-            Dialect::Glob => LeadingDot::Skipped,
-        };
+        let skips_dot_files = self.dialect == Dialect::Glob;
         let mut next = NextParts::new();
         for &index in parts {
             let is_last = index + 1 == self.parts.len();
             match self.parts.get(index) {
                 Some(_) if !is_directory && !is_last => {}
                 Some(Piece::AnyDepth) => self.expect(index, &mut next),
-                Some(Piece::Name(wildcard)) if wildcard.matches(name, dot) => {
+                Some(Piece::Name(wildcard)) if wildcard.matches(name, skips_dot_files) => {
                     self.expect(index + 1, &mut next);
                 }
                 Some(Piece::Name(_)) | None => {}

@@ -6,13 +6,6 @@ use std::ffi::{CString, OsStr};
 /// A shell pattern for one file name.
 pub(crate) struct Wildcard(CString);
 
-/// Whether a wildcard matches the dot at the start of a name.
-#[derive(Clone, Copy)]
-pub(crate) enum LeadingDot {
-    Matched,
-    Skipped,
-}
-
 impl Wildcard {
     /// `None` for a pattern with a NUL, and on a platform without fnmatch(3).
     pub(crate) fn new(pattern: &OsStr) -> Option<Self> {
@@ -20,11 +13,8 @@ impl Wildcard {
     }
 
     #[cfg(unix)]
-    pub(crate) fn matches(&self, name: &OsStr, dot: LeadingDot) -> bool {
-        let flags = match dot {
-            LeadingDot::Matched => 0,
-            LeadingDot::Skipped => libc::FNM_PERIOD,
-        };
+    pub(crate) fn matches(&self, name: &OsStr, skips_dot_files: bool) -> bool {
+        let flags = if skips_dot_files { libc::FNM_PERIOD } else { 0 };
         // SAFETY: both strings end in a NUL and outlive the call.
         let compare =
             |name: CString| unsafe { libc::fnmatch(self.0.as_ptr(), name.as_ptr(), flags) };
@@ -32,7 +22,7 @@ impl Wildcard {
     }
 
     #[cfg(not(unix))]
-    pub(crate) fn matches(&self, _: &OsStr, _: LeadingDot) -> bool {
+    pub(crate) fn matches(&self, _: &OsStr, _: bool) -> bool {
         false
     }
 }

@@ -28,33 +28,24 @@ pub(super) fn sort(outcomes: Vec<(Candidate, Outcome)>) -> Result<Sorted> {
     for (Candidate { path, claim, lookup, .. }, outcome) in outcomes {
         let Claim { access, origin, .. } = claim;
         let refuse = |why: &Obstacle, effect: &str, last_resort: &str| {
-            refusal(
-                access,
-                &path,
-                &origin,
-                format_args!("{}{effect}; {}{last_resort}", why.cause, why.remedy),
-            )
-        };
-        let mut warn = |why: &Obstacle| match lines
-            .iter_mut()
-            .find(|line| (&line.0, &line.1) == (&origin, why))
-        {
-            Some(line) => line.3 += 1,
-            None => lines.push((
-                origin.clone(),
-                why.clone(),
-                refuse(why, ", so the command runs without that rule", "").to_string(),
-                0,
-            )),
+            let Obstacle { cause, remedy } = why;
+            refusal(access, &path, &origin, format_args!("{cause}{effect}; {remedy}{last_resort}"))
         };
         match &outcome {
             Outcome::Refused(why) => return Err(refuse(why, "", "")),
             Outcome::Unenforceable(why) => {
-                return Err(
-                    refuse(why, "", ", or drop the rule").with_kind(ErrorKind::Unenforceable)
-                );
+                let refusal = refuse(why, "", ", or drop the rule");
+                return Err(refusal.with_kind(ErrorKind::Unenforceable));
             }
-            Outcome::SkippedWithWarning(why) | Outcome::UnenforcedWithWarning(why) => warn(why),
+            Outcome::SkippedWithWarning(why) | Outcome::UnenforcedWithWarning(why) => {
+                match lines.iter_mut().find(|(by, cause, ..)| (by, cause) == (&origin, why)) {
+                    Some((.., others)) => *others += 1,
+                    None => {
+                        let line = refuse(why, ", so the command runs without that rule", "");
+                        lines.push((origin.clone(), why.clone(), line.to_string(), 0));
+                    }
+                }
+            }
             Outcome::Redirected(_, Obstacle { cause, remedy }) => sorted
                 .warnings
                 .push(format!("{} is scratch space ({origin}): {cause}; {remedy}", quote(&path))),
@@ -78,22 +69,18 @@ pub(super) fn sort(outcomes: Vec<(Candidate, Outcome)>) -> Result<Sorted> {
             sorted.named.push(path.clone());
         }
 
+        let origin = origin.to_string();
         match outcome {
             Outcome::Enforced(target) | Outcome::Redirected(target, _) => {
-                sorted.rules.push(Rule { path, access, origin: origin.to_string(), target });
+                sorted.rules.push(Rule { path, access, origin, target });
             }
             Outcome::Skipped | Outcome::SkippedWithWarning(_) => {
-                sorted.skipped.push(Skipped { path, access, origin: origin.to_string() });
+                sorted.skipped.push(Skipped { path, access, origin });
             }
             Outcome::Unenforced(why) | Outcome::UnenforcedWithWarning(why) => {
-                // Only the strongest rule for a path is listed, and it comes last.
+                // Of several for one path, the strongest comes last and is the one to show.
                 sorted.unenforced.pop_if(|last| last.path == path);
-                sorted.unenforced.push(Unenforced {
-                    path,
-                    access,
-                    origin: origin.to_string(),
-                    reason: why.cause,
-                });
+                sorted.unenforced.push(Unenforced { path, access, origin, reason: why.cause });
             }
             Outcome::Redundant | Outcome::Refused(_) | Outcome::Unenforceable(_) => {}
         }

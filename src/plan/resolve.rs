@@ -1,6 +1,5 @@
 //! From a policy to a plan: requests, then grants, then restrictions, then one `Spec`.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::candidate::{Candidate, Lookup, Scope};
@@ -124,19 +123,19 @@ fn extras(
     warnings: &mut Vec<String>,
 ) -> Result<Extras> {
     let (watch, timeout) = (selection.watch(), selection.timeout()?);
-    let mut checkpoint_every = selection.checkpoint_every()?;
-    if !watch || snapshot.is_none() {
-        if policy.settings.checkpoint_every.flatten().is_some() {
-            return Err(error!(
-                Usage,
-                "--checkpoint-every needs --watch and --snapshot; add both, or --preset unattended"
-            ));
-        }
-        checkpoint_every = None;
+    let kill_leftovers = selection.kill_leftovers() || timeout.is_some();
+    let mut extras = Extras { kill_leftovers, snapshot, watch, timeout, ..Extras::default() };
+    let interval = selection.checkpoint_every()?;
+    if watch && extras.snapshot.is_some() {
+        extras.checkpoint_every = interval;
+    } else if policy.settings.checkpoint_every.flatten().is_some() {
+        return Err(error!(
+            Usage,
+            "--checkpoint-every needs --watch and --snapshot; add both, or --preset unattended"
+        ));
     }
-    let (mut variables, mut removed_prefixes): (Vec<Setting>, Vec<String>) = Default::default();
     for (name, pieces) in selection.variables()? {
-        let words = |pieces: Vec<OsString>| pieces.into_iter().map(Word).collect();
+        let pieces = pieces.map(|pieces| pieces.into_iter().map(Word).collect());
         let prefix = name.strip_suffix('*').filter(|_| pieces.is_none());
         if prefix.unwrap_or(name).contains(['*', '?']) {
             warnings.push(format!(
@@ -146,20 +145,11 @@ fn extras(
             ));
         }
         match prefix {
-            Some(prefix) => removed_prefixes.push(prefix.to_owned()),
-            None => variables.push(Setting { name: Word(name.into()), pieces: pieces.map(words) }),
+            Some(prefix) => extras.removed_prefixes.push(prefix.to_owned()),
+            None => extras.variables.push(Setting { name: Word(name.into()), pieces }),
         }
     }
-    let kill_leftovers = selection.kill_leftovers() || timeout.is_some();
-    Ok(Extras {
-        variables,
-        removed_prefixes,
-        kill_leftovers,
-        snapshot,
-        watch,
-        checkpoint_every,
-        timeout,
-    })
+    Ok(extras)
 }
 
 /// A run can put a symlink in place of a directory that `..` leaves, and so send a path elsewhere.

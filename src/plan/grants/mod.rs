@@ -47,14 +47,9 @@ impl Grants {
     ) -> Result<Self> {
         let (candidates, suspect_links, advice, warnings) = Default::default();
         let mut grants = Self { candidates, suspect_links, advice, warnings };
-        if let Some(object) = site.way_to_root.object {
-            grants.push(
-                site,
-                site.way_to_root.clone(),
-                Origin::Root,
-                Need::Required,
-                Lookup::Found(object),
-            );
+        let root = site.way_to_root.clone();
+        if let Some(object) = root.object {
+            grants.push(site, root, Origin::Root, Need::Required, Lookup::Found(object));
         }
         for Request { path, naming, origin, need, .. } in requests {
             // No grant is a pattern: the policy format and the flags have no way to say so.

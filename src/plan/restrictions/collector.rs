@@ -80,22 +80,22 @@ pub(in crate::plan) struct Remarks {
     pub(in crate::plan) suspect_links: Vec<PathBuf>,
 }
 
-/// Takes restrictions in. It cannot be asked what it holds, so the order of the steps that use it
-/// does not matter.
+/// Takes restrictions in. It gives them out only at the end of a round, so the order of the steps
+/// in a round does not matter.
 pub(super) struct Collector<'a> {
     pub(super) site: &'a Site,
     pub(super) grants: &'a Grants,
-    pub(super) remarks: &'a mut Remarks,
+    pub(super) remarks: Remarks,
     candidates: Vec<Candidate>,
 }
 
 impl<'a> Collector<'a> {
-    pub(super) fn new(site: &'a Site, grants: &'a Grants, remarks: &'a mut Remarks) -> Self {
-        Self { site, grants, remarks, candidates: Vec::new() }
+    pub(super) fn new(site: &'a Site, grants: &'a Grants) -> Self {
+        Self { site, grants, remarks: Remarks::default(), candidates: Vec::new() }
     }
 
-    pub(super) fn finish(self) -> Vec<Candidate> {
-        self.candidates
+    pub(super) fn end_round(&mut self) -> Vec<Candidate> {
+        std::mem::take(&mut self.candidates)
     }
 
     pub(super) fn warn(&mut self, warning: String) {
@@ -180,16 +180,10 @@ impl<'a> Collector<'a> {
         // With no rule in force, the command could open the closed directory with chmod, or
         // replace a link, and then reach the path. So those are protected instead.
         links.extend(closed.filter(|place| !within(&self.site.root, &place.path)));
-        self.protect_links(
-            &links,
-            &Restriction::protect(&rule.origin, Need::Incidental, Scope::GRANTED),
-        );
-        self.add(
-            path.to_owned(),
-            rule,
-            rule.after_failure(failed_look_up(cause), stops_command),
-            &[],
-        );
+        let protection = Restriction::protect(&rule.origin, Need::Incidental, Scope::GRANTED);
+        self.protect_links(&links, &protection);
+        let lookup = rule.after_failure(failed_look_up(cause), stops_command);
+        self.add(path.to_owned(), rule, lookup, &[]);
     }
 }
 

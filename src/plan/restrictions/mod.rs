@@ -58,13 +58,11 @@ impl Inputs<'_> {
     ) -> Result<Restrictions> {
         let Self { site, grants, selection, repository, enforcer, .. } = *self;
         let throwaway = selection.preset_with(Computed::OwnFilesReadOnly);
-        let mut remarks = Remarks::default();
+        let mut out = Collector::new(site, grants);
 
-        let mut out = Collector::new(site, grants, &mut remarks);
         requests::add(&mut out, requests)?;
-        let mut candidates = out.finish();
+        let mut candidates = out.end_round();
 
-        let mut out = Collector::new(site, grants, &mut remarks);
         let trees = git::add(&mut out, selection, repository);
         policy_files::guard(&mut out, self)?;
         defaults::add(&mut out, enforcer, isolate);
@@ -76,24 +74,22 @@ impl Inputs<'_> {
             Some((path, origin)) => Some(store::add(&mut out, &path, origin, enforcer)?),
             None => None,
         };
-        candidates.extend(out.finish());
+        candidates.extend(out.end_round());
 
         // The last round depends on what the earlier ones have overlaid or put out of sight.
-        let mut out = Collector::new(site, grants, &mut remarks);
         let host_mounts = mounts::add(&mut out, &candidates, enforcer, cover_proc)?;
         work_trees::add(&mut out, &candidates, &trees, throwaway, isolate);
         shown::add_links(&mut out, &candidates);
         if let Some(origin) = throwaway {
             shown::add_named_by_environment(&mut out, &candidates, origin, isolate);
         }
-        candidates.extend(out.finish());
-        Ok(Restrictions { candidates, host_mounts, store, remarks })
+        candidates.extend(out.end_round());
+        Ok(Restrictions { candidates, host_mounts, store, remarks: out.remarks })
     }
 
     /// For a project that opted out: no rule applies, but the policy files must still be trustworthy.
     pub(super) fn check_policy_files(&self) -> Result<Vec<String>> {
-        let mut remarks = Remarks::default();
-        policy_files::guard(&mut Collector::new(self.site, self.grants, &mut remarks), self)?;
-        Ok(remarks.warnings)
+        let mut out = Collector::new(self.site, self.grants);
+        policy_files::guard(&mut out, self).map(|()| out.remarks.warnings)
     }
 }

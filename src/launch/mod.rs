@@ -46,6 +46,6 @@ pub(crate) fn resolve(
         );
     }
     let is_thorough = purpose == Purpose::DryRun || plan.extras.snapshot.is_some();
-    plan.warnings.extend(hazards::warnings(&plan, &plan.named, is_thorough));
+    plan.warnings.extend(hazards::warnings(&plan, is_thorough));
     Ok(plan)
 }

@@ -35,7 +35,7 @@ pub(super) fn start(
         status.send(|| event::starting(&plan, None, None))?;
         return boundary::run_unconfined(command);
     };
-    let private_directories = compat::PrivateDirectories::of(&plan, spec);
+    let set_private_modes = compat::private_modes(&plan, spec);
     confine(spec)?;
 
     // The temporary directory can lie in scratch space, so it is made from inside.
@@ -47,7 +47,7 @@ pub(super) fn start(
     }
     boundary::set_variables(compat::variables(&plan, spec, &temp))
         .step("set the command's variables")?;
-    private_directories.apply();
+    set_private_modes();
     observe()?;
     boundary::execute(spec, command, status, &|| {
         event::starting(&plan, gap.as_ref(), snapshot.as_deref())

@@ -51,6 +51,11 @@ impl<'a> Verdict<'a> {
         !matches!(self.basis, Basis::UpToOuter)
     }
 
+    /// Whether a grant decides, so that a write changes the host's own file.
+    pub(crate) fn is_granted(&self) -> bool {
+        self.rule().is_some_and(|rule| rule.access.is_grant())
+    }
+
     /// The path that was judged, with its symlinks resolved.
     pub fn path(&self) -> &Path {
         &self.path

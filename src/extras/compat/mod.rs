@@ -5,5 +5,5 @@ mod modes;
 mod temp;
 
 pub(crate) use self::environment::{after_policy, temp_for, variables};
-pub(crate) use self::modes::PrivateDirectories;
+pub(crate) use self::modes::private_modes;
 pub(crate) use self::temp::Temp;

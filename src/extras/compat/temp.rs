@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::boundary::{Access, Creation, Rule, Spec};
 use crate::host::git::layout;
+use crate::host::permissions::can_write;
 use crate::plan::{Plan, SHARED_MEMORY, TEMP_IN_GIT};
 
 const TEMP_IN_ROOT: &str = ".inbounds-tmp";
@@ -22,9 +23,8 @@ pub(crate) struct Temp {
 fn writable_git_directory(plan: &Plan, spec: &Spec) -> Option<PathBuf> {
     let work_tree = layout::work_tree_around(&spec.root)?;
     let verdict = plan.verdict(layout::git_directory(work_tree)?);
-    let is_usable = verdict.rule().is_some_and(|rule| rule.access.is_grant())
-        && verdict.path().join("HEAD").is_file()
-        && is_permitted(verdict.path());
+    let is_usable =
+        verdict.is_granted() && verdict.path().join("HEAD").is_file() && can_write(verdict.path());
     is_usable.then(|| verdict.path().to_owned())
 }
 
@@ -130,13 +130,6 @@ fn for_this_user(parent: &Path, name: &str) -> PathBuf {
         }
     }
     plain
-}
-
-fn is_permitted(directory: &Path) -> bool {
-    #[cfg(unix)]
-    return rustix::fs::access(directory, rustix::fs::Access::WRITE_OK).is_ok();
-    #[cfg(not(unix))]
-    return directory.is_dir();
 }
 
 fn creation(path: PathBuf, content: Option<&str>, mode: u16) -> Creation {

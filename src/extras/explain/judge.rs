@@ -1,5 +1,6 @@
 //! Whether the boundary will refuse a call. A listener never sees a result, so this works it out,
-//! and keeps quiet about a call that would have failed or done nothing anyway.
+//! and keeps quiet about a call that would have failed or done nothing anyway. The watcher is not
+//! confined, so its own `can_write` says whether the user could write there outside.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -14,6 +15,7 @@ use super::names::NameKind;
 use super::task::Task;
 use crate::boundary::{Kind, Object, Spec};
 use crate::host::Found;
+use crate::host::permissions::can_write;
 use crate::text::{lossless, quote};
 
 /// A write that the boundary refuses.
@@ -211,7 +213,7 @@ impl Judge<'_> {
             _ if holder.is_writable() || !self.is_read_only(parent) => return None,
             _ => holder.to_string(),
         };
-        (is_permitted(parent) && !parent.starts_with("/proc"))
+        (can_write(parent) && !parent.starts_with("/proc"))
             .then(|| self.deny(operation, path, reason, WriteTarget::Parent))
     }
 
@@ -223,7 +225,7 @@ impl Judge<'_> {
             true => !self.handed_over.contains(&object),
             false => self.is_read_only(path),
         };
-        (is_refused && is_permitted(path))
+        (is_refused && can_write(path))
             .then(|| self.deny(operation, path, verdict, WriteTarget::Itself(object.kind)))
     }
 
@@ -242,7 +244,7 @@ impl Judge<'_> {
             || fs::symlink_metadata(self.task.view(path)).is_ok_and(|it| it.uid() == uid.as_raw());
         let would_work = match operation {
             _ if access(mount, Access::WRITE_OK) == Err(Errno::ROFS) => false,
-            "utime" | "xattr" => is_owner || (object.kind == Kind::File && is_permitted(path)),
+            "utime" | "xattr" => is_owner || (object.kind == Kind::File && can_write(path)),
             _ => is_owner,
         };
         would_work.then(|| self.deny(operation, path, verdict, need))
@@ -253,11 +255,6 @@ impl Judge<'_> {
         let is_flagged = |mount: StatVfs| mount.f_flag.contains(StatVfsMountFlags::RDONLY);
         !self.spec.layers().has_mounts() || statvfs(self.task.view(path)).is_ok_and(is_flagged)
     }
-}
-
-/// Whether the same user could write there unconfined, as the watcher is.
-fn is_permitted(path: &Path) -> bool {
-    !matches!(access(path, Access::WRITE_OK), Err(Errno::ACCESS | Errno::ROFS | Errno::PERM))
 }
 
 /// Across file systems the call fails anyway, and the copy that follows is judged instead.

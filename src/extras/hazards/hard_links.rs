@@ -1,10 +1,9 @@
 //! uv and pnpm install a package as hard links to a cache that all projects share. A write through
 //! one changes every other project's copy, and no boundary can tell.
 
-use std::fs::{self, FileType, Metadata};
+use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
-use super::reaches_host;
 use crate::host::pattern::{Dialect, Pattern};
 use crate::plan::Plan;
 use crate::text::quote;
@@ -37,23 +36,23 @@ const INSTALLERS: [Installer; 2] = [
     },
 ];
 
-pub(super) fn warnings(plan: &Plan, named: &[PathBuf]) -> Vec<String> {
-    let mut directories: Vec<PathBuf> = entries(plan.root())
-        .filter_map(|(path, kind)| kind.is_dir().then_some(path))
-        .take(MOST_ENTRIES)
-        .collect();
+pub(super) fn warnings(plan: &Plan) -> Vec<String> {
+    let entries = fs::read_dir(plan.root()).into_iter().flatten().map_while(Result::ok);
+    let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let mut directories: Vec<PathBuf> =
+        directories.take(MOST_ENTRIES).map(|it| it.path()).collect();
     directories.sort_unstable();
 
     let warning = |environment: &PathBuf| {
         let has_marker = |it: &&Installer| environment.join(it.marker).symlink_metadata().is_ok();
         let installer = INSTALLERS.iter().find(has_marker)?;
         let is_accepted = |file: &Path| {
-            named.iter().any(|path| path.starts_with(environment) && file.starts_with(path))
+            plan.named.iter().any(|path| path.starts_with(environment) && file.starts_with(path))
         };
         let is_hazard = |file: PathBuf| {
             !is_accepted(&file)
                 && file.symlink_metadata().is_ok_and(|data| is_hard_linked(&data))
-                && reaches_host(plan, &file)
+                && plan.verdict(&file).is_granted()
         };
         let packages = installer.packages.iter().flat_map(|text| matches_in(environment, text));
         let mut files = packages.map(|package| package.join(installer.sample));
@@ -72,11 +71,6 @@ pub(super) fn warnings(plan: &Plan, named: &[PathBuf]) -> Vec<String> {
 fn matches_in(environment: &Path, text: &str) -> Vec<PathBuf> {
     let Ok(pattern) = Pattern::parse(text.as_ref(), Dialect::Bash) else { return Vec::new() };
     pattern.search(&environment.join(&pattern.base), MOST_ENTRIES).paths
-}
-
-fn entries(directory: &Path) -> impl Iterator<Item = (PathBuf, FileType)> {
-    let entries = fs::read_dir(directory).into_iter().flatten().map_while(Result::ok);
-    entries.filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
 }
 
 #[cfg(unix)]

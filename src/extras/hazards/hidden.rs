@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::reaches_host;
 use crate::boundary::{Access, Rule};
 use crate::host::git::{index, layout};
 use crate::plan::Plan;
@@ -15,7 +14,7 @@ const MOST_WARNINGS: usize = 3;
 pub(super) fn warnings(plan: &Plan) -> Vec<String> {
     let mut lost: BTreeMap<&Path, (Access, bool)> = BTreeMap::new();
     for (work_tree, git_directory) in repositories(plan) {
-        if reaches_host(plan, &git_directory.join("index")) {
+        if plan.verdict(git_directory.join("index")).is_granted() {
             lost.extend(lost_in(plan, work_tree, &git_directory));
         }
     }

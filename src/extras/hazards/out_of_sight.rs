@@ -26,9 +26,7 @@ pub(crate) fn of_program(plan: &Plan, program: &OsStr) -> Option<String> {
         program.into()
     } else {
         let directories = after_policy(plan, "PATH")?;
-        env::split_paths(&directories)
-            .map(|place| place.join(program))
-            .find(|path| path.is_file())?
+        env::split_paths(&directories).map(|it| it.join(program)).find(|path| path.is_file())?
     };
     let path = std::path::absolute(path).ok()?;
     let Concealed { rule, to_show } = Concealed::on_way_to(plan, &path)?;
@@ -40,19 +38,17 @@ pub(crate) fn of_program(plan: &Plan, program: &OsStr) -> Option<String> {
 }
 
 /// Warns of symlinks that lead back into the user's scratch space from a directory that is shown in
-/// it. `named` has the paths of the user's own rules.
-pub(super) fn of_links(plan: &Plan, named: &[PathBuf]) -> Option<String> {
-    let is_users = |rule: &Rule| named.binary_search_by(|path| order(path, &rule.path)).is_ok();
+/// it.
+pub(super) fn of_links(plan: &Plan) -> Option<String> {
+    let is_users =
+        |rule: &Rule| plan.named.binary_search_by(|path| order(path, &rule.path)).is_ok();
     let is_users_scratch = |rule: &Rule| rule.access == Access::Scratch && is_users(rule);
     let is_shown_directory = |rule: &&Rule| {
+        let outer = || plan.rule_for(rule.path.parent()?);
         !rule.access.conceals()
             && rule.target.kind() == Kind::Directory
             && rule.path != plan.root
-            && rule
-                .path
-                .parent()
-                .and_then(|parent| plan.rule_for(parent))
-                .is_some_and(is_users_scratch)
+            && outer().is_some_and(is_users_scratch)
     };
     let shown = plan.rules().iter().filter(is_shown_directory);
     let mut broken: Vec<(PathBuf, PathBuf)> = Vec::new();

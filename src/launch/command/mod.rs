@@ -323,9 +323,7 @@ fn find_helper(plan: &Plan) -> Result<PathBuf, Error> {
         return crate::boundary::canary::own_binary().step("find our own binary");
     }
     // The helper runs unconfined, so one that a command could have planted is passed over.
-    let is_beyond_reach = |path: &std::path::Path| {
-        !plan.verdict(path).rule().is_some_and(|rule| rule.access.is_grant())
-    };
+    let is_beyond_reach = |path: &std::path::Path| !plan.verdict(path).is_granted();
     let path = std::env::var_os("PATH").unwrap_or_default();
     let directories =
         std::env::split_paths(&path).filter(|d| d.is_absolute() && is_beyond_reach(d));

@@ -66,7 +66,7 @@ impl Section {
         self.contain_writes == Some(Value::Bool(false))
     }
 
-    /// Whether it asks for anything that a launch without it would not forbid.
+    /// Whether it forbids something that a launch without it would allow.
     pub(crate) fn restricts(&self) -> bool {
         self.entries.iter().any(|entry| !entry.access.is_grant())
             || self.env.iter().any(|(_, value)| value.is_none())
@@ -76,7 +76,7 @@ impl Section {
             || self.timeout.is_some()
     }
 
-    /// Whether it can open a path, put a file on the host or steer the command.
+    /// Whether it can grant a path, create a file on the host or change the command's variables.
     pub(crate) fn grants(&self) -> bool {
         let grants = |entry: &PolicyEntry| {
             entry.access.is_grant()

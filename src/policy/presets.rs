@@ -37,7 +37,8 @@ pub(crate) struct Preset<'a> {
     pub(crate) file: Option<&'a PolicyFile>,
 }
 
-/// Who names a preset. Each sees the presets that the one before it sees, and more.
+/// Who names a preset. A built-in preset can name only built-in ones. A policy can also name those of
+/// policies, and the user can name all.
 #[derive(Clone, Copy, PartialEq)]
 enum NamedBy {
     BuiltIn,

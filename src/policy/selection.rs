@@ -144,7 +144,7 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// Each isolation that was asked for, and by whom: the user, if anyone but built-in presets.
+    /// Each isolation that was asked for, and by whom. The user counts before a built-in preset.
     pub(crate) fn isolate(&self) -> impl Iterator<Item = (Isolation, Origin)> {
         Isolation::ALL.into_iter().filter_map(|what| {
             let parts = self.applying().filter(|(section, _)| section.isolate.contains(&what));

@@ -1,5 +1,5 @@
 //! Proof by real writes. A process tries each kind of write in each area of a private directory,
-//! and so does its child. The caller then looks at the files, and takes nobody's word.
+//! and so does its child. The caller then checks the files themselves, not only what the two report.
 
 mod attempt;
 

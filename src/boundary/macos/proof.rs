@@ -17,7 +17,7 @@ pub(super) fn prove(
     spec: &Spec,
     launcher: impl FnOnce(&Profile, &[OsString]) -> io::Result<String>,
 ) -> Result<()> {
-    // No rule may speak for the site, so that it is the profile's default that refuses there.
+    // The site must lie outside every rule, so that the profile's default is what refuses there.
     let is_outside = |place: &Path| spec.rule_for(place).is_none();
     CanarySite::control(is_outside)?;
     let mut site = CanarySite::new(is_outside)?;

@@ -37,11 +37,11 @@ pub(super) struct Denial {
 pub(super) enum WriteTarget {
     /// The path itself, which exists.
     Itself(Kind),
-    /// As `Itself`, but the program only asked. It may have been after something beneath.
+    /// As `Itself`, but the program only called `access`. It may have wanted a path beneath.
     Question(Kind),
     /// The directory that holds it.
     Parent,
-    /// A directory yet to be made. The aim is the deepest that we saw the program try for.
+    /// A directory yet to be made. `aim` is the deepest one beneath it that the program tried to make.
     Directory {
         #[serde(with = "lossless")]
         aim: PathBuf,

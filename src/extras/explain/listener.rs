@@ -25,7 +25,7 @@ impl Listener {
             Some(Call::Metadata(..) | Call::Ask(_)) => has_mounts,
             call => call.is_some(),
         };
-        // An open or a question about reading never leaves the kernel.
+        // The filter lets an `open` or an `access` that is only for reading go by.
         let writing = [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC];
         let tests = |number: libc::c_long| {
             let any_of = |calls: &[(libc::c_long, u8)], flags: &[i32]| {
@@ -85,7 +85,7 @@ impl Listener {
         }
     }
 
-    /// Says whether the caller was still waiting. If not, what was read of it may be another's.
+    /// Says whether the caller was still waiting. If not, its pid may have been reused.
     pub(super) fn let_continue(&self, call: &libc::seccomp_notif) -> bool {
         sys::let_continue(&self.0, call.id).is_ok()
     }

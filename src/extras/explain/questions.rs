@@ -1,4 +1,4 @@
-//! Programs that ask `access(W_OK)`, hear no, and give up without trying to write.
+//! Programs that are refused by `access(W_OK)`, and give up without trying to write.
 //!
 //! Most such questions are harmless: an editor, a prompt or `find -writable` only wants to know. So
 //! they count as refusals only if the command fails, and only from a program that asked a few.
@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::judge::Denial;
 
-/// A program that hears no for more paths than this is taking a survey.
+/// A program that is refused for more paths than this is only surveying them, as `find` does.
 const MOST_PATHS: usize = 4;
 const MOST_PROGRAMS: usize = 64;
 

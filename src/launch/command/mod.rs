@@ -25,7 +25,7 @@ impl Policy {
         launch::resolve(self, Purpose::Launch, |plan| {
             let mut trial = plan.command("");
             trial.request.command.clear();
-            // The answer has come. Where SIGCHLD is ignored there is nothing left to wait for.
+            // `spawn` has the helper's answer. `wait` only reaps, and fails if SIGCHLD is ignored.
             trial.spawn().map(|mut helper| drop(helper.wait()))
         })
     }

@@ -7,7 +7,7 @@ use crate::boundary::Kind;
 use crate::extras::explain::judge::{Denial, WriteTarget};
 use crate::extras::explain::names::NameKind;
 
-/// How many demands are kept for one directory, until `PLENTY` are kept in all, and after that.
+/// The limit for one directory. It drops to `MOST_LATER` once `PLENTY` are kept in all.
 const MOST_AT_FIRST: usize = 64;
 const MOST_LATER: usize = 4;
 const PLENTY: usize = 1000;
@@ -19,7 +19,7 @@ pub(in crate::extras::explain) struct Demands {
 }
 
 impl Demands {
-    /// Where there is no room for a demand, its whole directory is demanded instead.
+    /// Past the limit, one entry for the whole directory stands for the further writes in it.
     pub(in crate::extras::explain) fn add(&mut self, denial: &Denial) {
         let directory = denial.path.parent().unwrap_or(&denial.path);
         let kept = self.by_directory.entry(directory.to_owned()).or_default();

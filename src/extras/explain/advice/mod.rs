@@ -1,8 +1,8 @@
 //! The line of flags that would allow the refused writes, and is safe to paste unread.
 //!
-//! A write gets a preset if one fits, the narrowest grant if that opens only a tool's state, and
-//! otherwise an overlay or scratch space. Where both a grant and a lost write could do harm it gets
-//! nothing, and a message says why. Each flag is resolved before it is offered.
+//! The first choice is a preset, then the narrowest grant that opens only a tool's state, and then
+//! an overlay or scratch space. If granting the write and discarding it could both do harm, a
+//! message says why nothing is offered. Each flag is resolved before it is offered.
 
 mod demands;
 mod places;
@@ -23,7 +23,7 @@ use crate::policy::Policy;
 use crate::policy::presets::Catalogue;
 use crate::text::quote;
 
-/// Past this many grants, neighbours give way to a directory that holds them, where that is safe.
+/// With more grants than this, those in one directory become a grant of it, where that is safe.
 const MOST_GRANTS: usize = 8;
 
 /// The messages for the end of the report. The caller must have one thread.
@@ -216,7 +216,7 @@ impl Adviser<'_> {
         flags
     }
 
-    /// Resolves the line flag by flag, leaving out each that those before it make needless.
+    /// Resolves the line flag by flag. A flag is left out if an earlier one already opens its path.
     fn confirm(&mut self, flags: BTreeSet<Flag>) -> Vec<Flag> {
         let (mut policy, mut plan, mut line) = (self.policy.clone(), self.plan.clone(), Vec::new());
         let mut flags = Vec::from_iter(flags);
@@ -244,10 +244,10 @@ impl Adviser<'_> {
 fn withheld_message((obstacle, first): (&NoRemedy, &Withheld)) -> String {
     let others =
         if first.others > 0 { format!(" and {} more", first.others) } else { String::new() };
-    let way_on = match (&first.by_hand, obstacle) {
+    let what_to_do = match (&first.by_hand, obstacle) {
         (_, NoRemedy::Rule | NoRemedy::HeldByGrant | NoRemedy::Impossible) => String::new(),
         (Some(flag), _) => format!("; to let the command really change it, add {}", flag.text()),
         (None, _) => "; point the program, or HOME, into the root".to_owned(),
     };
-    format!("no safe option allows {}{others}: {}{way_on}", quote(&first.path), obstacle.why())
+    format!("no safe option allows {}{others}: {}{what_to_do}", quote(&first.path), obstacle.why())
 }

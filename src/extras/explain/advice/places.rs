@@ -10,8 +10,8 @@ use std::{env, fs};
 use crate::extras::explain::names::is_sensitive;
 use crate::plan::Plan;
 
-/// Directories in which every program has one of its own: where they are by default, the variable
-/// that moves them, and what lies beneath.
+/// Directories where each program makes a subdirectory: the usual path, the variable that moves it,
+/// and the kind of place that lies beneath.
 const SHARED: [(&str, &str, Area); 6] = [
     ("~/.cache", "XDG_CACHE_HOME", Area::Cache),
     ("~/.config", "XDG_CONFIG_HOME", Area::Settings),
@@ -25,7 +25,7 @@ const KERNEL: &str = "/dev /proc /sys";
 const SYSTEM: &str = "/bin /boot /etc /lib /lib32 /lib64 /nix /opt /run /sbin /snap /usr \
     /var/lib /var/spool";
 
-/// A tree with more entries than this is not searched to the end, and so is not vouched for.
+/// A tree with more entries than this is not searched to the end, and so counts as unsafe.
 const MOST_SEARCHED: usize = 5000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,7 +94,7 @@ impl Places {
             Area::Tool if self.is_in_a_checkout(path) => Area::Settings,
             Area::Elsewhere if self.is_in_a_checkout(path) => Area::Personal,
             Area::Personal => place,
-            // Out here, a script or a YAML file is as likely to be somebody's work as a setting.
+            // Outside the home, a script or a YAML file may well be somebody's work.
             Area::Elsewhere if !path.is_dir() && is_only_last_sensitive() => Area::Personal,
             _ if holds_programs || names().any(is_sensitive) => Area::Settings,
             _ => place,

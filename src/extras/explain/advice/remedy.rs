@@ -17,7 +17,7 @@ const THROWAWAY: &str = "throwaway";
 /// An overlay that needs more `--protect` flags than this is not offered.
 const MOST_PROTECTED: usize = 32;
 
-/// In the order of the line. Those from `Throwaway` on keep no write.
+/// Ordered as the advice lists them. `Throwaway` and the later ones discard writes.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Flag {
     Preset(String),
@@ -201,7 +201,7 @@ pub(super) fn find(denial: &Denial, plan: &Plan, places: &Places) -> Remedy {
         place => {
             let is_stream = matches!(denial.need, WriteTarget::Itself(kind) if kind != Kind::File && kind != Kind::Directory);
             choices.extend(overlay(target, places).filter(|_| !is_stream));
-            // Making any directory in an absent ~/.cache shows, next time, which one is wanted.
+            // The guess creates an absent ~/.cache, so the next run names the directory it wants.
             let guess = (place == Area::Shared && is_new).then(|| own_directory(denial, target));
             choices.extend(guess.filter(|path| places.is_safe_to_grant(path)).map(Flag::WriteNew));
         }

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::catalog::SavedTree;
 use super::compare::{Difference, Shape};
-use super::cursor::Cursor;
+use super::cursor::{Cursor, unless_missing};
 use super::reftable::TABLE_LIST;
 use crate::extras::snapshot::content::{self, Copier};
 use crate::extras::snapshot::directory::{self, Facts, c_name};
@@ -80,7 +80,9 @@ impl<'a> Restorer<'a> {
                 if let Some(shape) = difference.before
                     && is_last == (!difference.was_directory() && is_marker(&difference.path))
                 {
-                    self.attempt(&difference.path, |it| it.put_back(&difference.path, shape));
+                    self.attempt(&difference.path, |it| {
+                        it.put_back_with_parent(&difference.path, shape)
+                    });
                 }
             }
         }
@@ -92,7 +94,7 @@ impl<'a> Restorer<'a> {
             match path.parent() {
                 Some(_) => self.attempt(path, |it| {
                     let (parent, name) = it.live.entry(path)?;
-                    set_directory_mode(parent, &name, mode)
+                    unless_missing(set_directory_mode(parent, &name, mode)).map(drop)
                 }),
                 None => top_mode = Some(mode),
             }
@@ -144,6 +146,22 @@ impl<'a> Restorer<'a> {
             // A socket, FIFO or device holds no data. It goes only where something is put back.
             _ => true,
         })
+    }
+
+    /// In another work tree, `git gc` may remove an empty directory of objects at any moment.
+    fn put_back_with_parent(&mut self, path: &Path, shape: Shape) -> io::Result<()> {
+        match self.put_back(path, shape) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            outcome => return outcome,
+        }
+        let above = path.parent().ok_or(Errno::NOENT)?;
+        if !self.live.has(above)? {
+            let Facts { kind, mode, .. } = self.saved.facts(above)?.ok_or(Errno::NOENT)?;
+            self.put_back(above, Shape { kind, mode })?;
+            let (parent, name) = self.live.entry(above)?;
+            set_directory_mode(parent, &name, mode)?;
+        }
+        self.put_back(path, shape)
     }
 
     /// A file comes back as a new copy with the present time, so that build tools notice it and

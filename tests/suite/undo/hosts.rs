@@ -73,3 +73,18 @@ fn long_work_shows_progress_on_a_terminal_only() {
         assert_eq!(f.sh(&format!("{slowly} inbounds diff")).exits(0, "").err, "");
     });
 }
+
+#[test]
+fn a_directory_that_another_process_removes_meanwhile_is_made_again() {
+    if !have_programs(&["strace"]) {
+        return;
+    }
+    one_checkout(|f| {
+        let before = state(&f.root);
+        // The undo pauses after it has printed the way back.
+        f.ok("run 'rm src/main'; touch $W/said
+            strace -o /dev/null -e inject=write:delay_exit=1500000:when=1 inbounds undo 2>$W/said &
+            until test -s $W/said; do sleep 0.01; done; rmdir src; wait $!");
+        assert_state(&f.root, &before, "");
+    });
+}

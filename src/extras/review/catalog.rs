@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::History;
 use super::cursor::Cursor;
 use super::history::no_snapshots;
-use super::repository::{common_directory, own_git_directory};
+use super::layout::{common_directory, own_git_directory};
 use crate::error::{Result, error};
 use crate::extras::snapshot::id::{SnapshotKind, Stored};
 use crate::extras::snapshot::omissions::Omissions;
@@ -95,6 +96,19 @@ impl<'a> Catalog<'a> {
             (Some(_), more) => Err(refuse(format!("{} IDs start with {prefix}", more + 1))),
             (None, _) => Err(refuse(format!("no snapshot has an ID that starts with {prefix}"))),
         }
+    }
+
+    /// The watcher of a run that was killed takes its last checkpoint after the launch has ended.
+    /// The wait has a limit, since a run in another PID namespace also looks as if it had ended.
+    pub(super) fn await_last_checkpoint(&self) -> Result<()> {
+        let end = Instant::now() + Duration::from_secs(30);
+        while !self.runs.iter().any(RunEntry::is_going_on)
+            && self.series.is_watched()?
+            && Instant::now() < end
+        {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
     }
 
     /// The run that a snapshot belongs to, if it is on record, and all later runs.

@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 use super::catalog::{Catalog, SavedTree};
 use super::compare::{Comparison, Difference, Scrutiny, Shape};
 use super::cursor::Cursor;
-use super::refs::{RefChange, Refs};
+use super::refs::{self, RefChange, Refs};
 use super::reftable::REFTABLE;
 use super::survey::Survey;
 use super::{History, runs_later};
@@ -295,7 +295,19 @@ impl<'a> Describer<'a> {
         // Git removes a pack only after it has written another.
         let mut packs = inside.iter().filter(is_pack).peekable();
         let has_lost_packs = packs.peek().is_some() && packs.all(|it| is_gone(&it));
-        if has_lost_packs || inside.iter().filter(is_gone).any(is_essential) {
+        // It removes a loose commit that is in use only after it has packed it.
+        let commit = Refs::read(&mut self.live, git, Some(git)).ok().and_then(|it| it.commit());
+        let loose = commit.as_deref().and_then(|it| it.split_at_checked(2));
+        let loose = loose.map(|(start, rest)| git.join("objects").join(start).join(rest));
+        let has_lost_commit = !inside.iter().any(|it| is_pack(&it))
+            && inside.iter().filter(is_gone).any(|it| Some(&it.path) == loose.as_ref());
+        let is_unreadable = refs::is_packed_damaged(&mut self.live, git).unwrap_or(false)
+            && inside.iter().any(|it| it.path.ends_with("packed-refs"));
+        if has_lost_packs
+            || has_lost_commit
+            || is_unreadable
+            || inside.iter().filter(is_gone).any(is_essential)
+        {
             return Some(
                 self.repository_change(git, "the repository has lost files that it needs"),
             );

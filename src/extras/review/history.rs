@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use super::catalog::Catalog;
 use super::cursor::normalize;
-use super::repository::Layout;
+use super::layout::Layout;
 use crate::error::{Result, Step, error};
 use crate::extras::snapshot::id::SnapshotKind;
 use crate::extras::snapshot::progress::Meter;

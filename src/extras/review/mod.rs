@@ -11,18 +11,22 @@
 //! | `survey` | The differences in a root and in its git directories, for the paths that were named |
 //! | `diff`, `patch`, `runs_later` | Those differences as a person wants to see them |
 //! | `refs`, `reftable` | Git's refs, in both of its formats |
+//! | `layout` | Where the root's repository is |
 //! | `repository` | Which part of a shared repository is this work tree's |
-//! | `undo` | What an undo does |
+//! | `choice` | Which differences an undo takes back |
+//! | `undo` | The course of an undo |
 //! | `restore`, `rewind` | The steps that change files, and those that move single refs |
 //! | `recovery` | After a large deletion, the command that brings back what was lost |
 //! | `prune` | Removing snapshots, and what that would lose |
 //! | `cursor` | Reaching an entry by its path |
 
 mod catalog;
+mod choice;
 mod compare;
 mod cursor;
 mod diff;
 mod history;
+mod layout;
 mod patch;
 mod prune;
 mod recovery;

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FileType;
+
 use super::History;
 use super::catalog::SavedTree;
 use super::compare::{Comparison, Scrutiny};
 use super::cursor::Cursor;
+use super::recovery::replaced_repository;
 use crate::error::{Result, Step};
 use crate::extras::snapshot::confine::confined;
 use crate::extras::snapshot::id::{SnapshotKind, Stored};
@@ -80,7 +83,10 @@ impl Pruning {
                     .all(|name| series.path.join(it.name()).join(name).exists())
             });
             let root = record.root.as_ref().map(|root| root.as_path().to_owned());
-            let snapshots = pick(root.as_deref(), all)?;
+            let mut snapshots = pick(root.as_deref(), all)?;
+            if let Some(run) = series.runs()?.iter().find(|run| run.is_going_on()) {
+                snapshots.retain(|it| it.id < run.snapshot);
+            }
             let notes = snapshots.iter().filter_map(|it| record.notes.get(&it.id));
             git_directories.extend(notes.flat_map(|note| &note.git).map(|it| it.directory.clone()));
             pruning.removals.insert(series.path, Removal { root, snapshots, is_git });
@@ -138,23 +144,31 @@ impl Pruning {
             // Where the root is not on record, the newest snapshot stands for it.
             let newest = kept.last().map(|it| path.join(it.name()));
             let Some(root) = removal.root.clone().or(newest) else { continue };
-            // Each missing entry, with the path to tell the user.
-            let mut missing: BTreeMap<PathBuf, PathBuf> = BTreeMap::new();
+            let open = |snapshot: &Stored| match Series::open(path.clone())? {
+                Some(series) => SavedTree::open(series, snapshot, &root, &record).map(Some),
+                None => Ok(None),
+            };
+            // Each missing entry, with its type and the path to tell the user.
+            let (mut missing, mut replaced) = (BTreeMap::new(), None);
             for snapshot in &removal.snapshots {
-                let Some(series) = Series::open(path.clone())? else { continue };
-                let tree = SavedTree::open(series, snapshot, &root, &record)?;
+                let Some(tree) = open(snapshot)? else { continue };
                 missing.extend(missing_in_checkout(&Comparison::of(
                     &tree,
                     Scrutiny::Names,
                     &meter,
                 )?));
+                replaced = replaced.or_else(|| replaced_repository(&[tree]));
             }
             for snapshot in kept.iter().rev() {
+                let Some(tree) = open(snapshot)? else { continue };
                 let mut cursor = Cursor::in_snapshot(series.top(snapshot)?);
-                missing.retain(|entry, _| !cursor.has(entry).unwrap_or(false));
+                missing.retain(|entry, (kind, _)| {
+                    !cursor.facts(entry).is_ok_and(|it| it.is_some_and(|it| it.kind == *kind))
+                });
+                replaced = replaced.filter(|_| replaced_repository(&[tree]).is_none());
             }
-            let names: BTreeSet<PathBuf> = missing.into_values().collect();
-            found.extend(names.iter().map(|name| root.iter().chain(name).collect::<PathBuf>()));
+            let names = missing.values().map(|(_, name)| root.iter().chain(name).collect());
+            found.extend(names.chain(replaced).collect::<BTreeSet<PathBuf>>());
         }
         Ok(found)
     }
@@ -201,19 +215,21 @@ fn older(mut snapshots: Vec<Stored>, keep: usize) -> Vec<Stored> {
 
 /// The files that the checkout lacks, each with itself, and the essential parts of repositories
 /// that it lacks, each with its git directory.
-fn missing_in_checkout(comparison: &Comparison) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+fn missing_in_checkout(
+    comparison: &Comparison,
+) -> impl Iterator<Item = (PathBuf, (FileType, PathBuf))> {
     let kind = |shape: Option<super::compare::Shape>| shape.map(|it| it.kind);
     let gone = comparison
         .differences
         .iter()
         .filter(move |it| it.before.is_some() && kind(it.before) != kind(it.after));
     gone.filter_map(|difference| {
-        let path = &difference.path;
+        let (path, kind) = (&difference.path, difference.before?.kind);
         match comparison.git_directory_of(path) {
             Some(git) if ["HEAD", "objects"].iter().any(|name| *path == git.join(name)) => {
-                Some((path.clone(), git.to_owned()))
+                Some((path.clone(), (kind, git.to_owned())))
             }
-            None if !difference.was_directory() => Some((path.clone(), path.clone())),
+            None if !difference.was_directory() => Some((path.clone(), (kind, path.clone()))),
             _ => None,
         }
     })

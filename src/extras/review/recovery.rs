@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::catalog::{Catalog, SavedTree};
 use super::cursor::{Cursor, normalize};
-use super::repository::Layout;
+use super::layout::Layout;
 use super::{ChangeKind, Diff, History};
 use crate::extras::snapshot::id::{SnapshotKind, Stored};
 use crate::text::quote;
@@ -71,6 +71,12 @@ enum RepositoryLoss {
     Destroyed,
     /// It has never heard of the commit that was checked out, as after `rm -rf .git; git init`.
     Replaced,
+}
+
+/// The git directory of the saved repository, if another repository has taken its place.
+pub(super) fn replaced_repository(trees: &[SavedTree]) -> Option<PathBuf> {
+    let (directory, loss) = repository_loss(trees)?;
+    matches!(loss, RepositoryLoss::Replaced).then_some(directory)
 }
 
 /// The git directory of the saved repository, if the checkout no longer has that repository.

@@ -11,6 +11,8 @@ use crate::text::from_bytes;
 /// The directories in `refs` that belong to one work tree, and not to the repository.
 pub(super) const PRIVATE_REFS: [&str; 3] = ["bisect", "rewritten", "worktree"];
 
+pub(super) const STASH: &str = "refs/stash";
+
 /// A ref that has another value than in the snapshot.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -99,12 +101,44 @@ fn is_shared(name: &Path) -> bool {
     rest.is_ok_and(|rest| !PRIVATE_REFS.iter().any(|private| rest.starts_with(private)))
 }
 
-pub(super) fn read_head(cursor: &mut Cursor, git_directory: &Path) -> io::Result<Option<RefValue>> {
+fn read_head(cursor: &mut Cursor, git_directory: &Path) -> io::Result<Option<RefValue>> {
     // Beside a reftable, the file names no ref.
     match cursor.read(&git_directory.join("HEAD"))?.as_deref().and_then(parse) {
         None => Ok(Refs::read_private(cursor, git_directory)?.0.remove(Path::new("HEAD"))),
         head => Ok(head),
     }
+}
+
+/// The branch that a work tree has checked out, or that it returns to after a rebase.
+pub(super) fn branches_in_use(cursor: &mut Cursor, own: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut names = Vec::from_iter(read_head(cursor, own)?);
+    for file in ["rebase-merge/head-name", "rebase-apply/head-name"] {
+        names.extend(cursor.read(&own.join(file))?);
+    }
+    Ok(names.iter().filter_map(|name| ref_name(name.trim_ascii_end())).collect())
+}
+
+pub(super) fn is_head_damaged(cursor: &mut Cursor, own: &Path) -> io::Result<bool> {
+    let content = cursor.read(&own.join("HEAD"))?;
+    Ok(content.is_some_and(|it| !it.starts_with(b"ref: refs/") && parse(&it).is_none()))
+}
+
+/// Git refuses the whole of `packed-refs` for one bad line.
+pub(super) fn is_packed_damaged(cursor: &mut Cursor, common: &Path) -> io::Result<bool> {
+    let packed = cursor.read(&common.join("packed-refs"))?.unwrap_or_default();
+    let is_sound = |(index, line): (usize, &[u8])| {
+        let first = line.split(|&byte| byte == b' ').next().unwrap_or_default();
+        (index == 0 && line.starts_with(b"# pack-refs with:"))
+            || (line.ends_with(b"\n") && parse(first.strip_prefix(b"^").unwrap_or(first)).is_some())
+    };
+    Ok(!packed.split_inclusive(|&byte| byte == b'\n').enumerate().all(is_sound))
+}
+
+/// The commits in the stash, which git keeps as the log of one ref. A reftable's logs are not read.
+pub(super) fn stash_entries(cursor: &mut Cursor, common: &Path) -> io::Result<Vec<String>> {
+    let log = cursor.read(&common.join("logs").join(STASH))?.unwrap_or_default();
+    let commit = |line: &[u8]| line.split(|&byte| byte == b' ').nth(1).and_then(parse);
+    Ok(log.split(|&byte| byte == b'\n').filter_map(commit).map(|it| text(&it)).collect())
 }
 
 /// The value in a loose ref's file.
@@ -141,6 +175,20 @@ impl RefChange {
     pub(crate) fn short_name(&self) -> &str {
         let name = &self.name;
         name.strip_prefix("refs/heads/").or(name.strip_prefix("refs/")).unwrap_or(name)
+    }
+
+    /// The change to the stash, if it has lost entries. Its ref stays the same unless the newest went.
+    pub(super) fn of_stash(
+        before: &Refs,
+        after: &Refs,
+        old: &[String],
+        new: &[String],
+    ) -> Option<Self> {
+        let dropped = old.iter().filter(|entry| !new.contains(entry));
+        let dropped: Vec<&str> = dropped.filter_map(|entry| entry.get(..7)).collect();
+        let detail = format!("dropped {}", dropped.join(", "));
+        (!dropped.is_empty())
+            .then(|| Self { detail, ..Self::new(STASH.as_ref(), before, after, &[]) })
     }
 
     /// `log` is the ref's reflog as it is now.

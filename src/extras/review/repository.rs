@@ -6,116 +6,13 @@ use std::path::{Path, PathBuf};
 
 use super::catalog::SavedTree;
 use super::compare::{Comparison, Difference};
-use super::cursor::{Cursor, normalize};
-use super::refs::{PRIVATE_REFS, RefChange, Refs, read_head, ref_name};
+use super::cursor::Cursor;
+use super::layout::{Layout, named_by};
+use super::refs::{self, PRIVATE_REFS, RefChange, Refs, STASH};
 use super::reftable::{REFTABLE, RefUpdates, Reftable};
 use crate::extras::snapshot::id::SnapshotKind;
 use crate::host::git::config::for_each_setting;
-use crate::host::git::layout::gitdir_line;
-use crate::text::from_bytes;
-
-/// Where the root's repository is.
-pub(super) struct Layout {
-    /// The index of the saved tree that holds it. The paths are relative to that tree.
-    pub(super) tree: usize,
-    /// The git directory with the objects and the refs.
-    pub(super) common: PathBuf,
-    /// The git directory with this work tree's `HEAD`. None if the root is only part of a work tree.
-    pub(super) own: Option<PathBuf>,
-    /// The root is a linked work tree that has lost its `.git` file, and the snapshot has no copy.
-    pub(super) lacks_git_file: bool,
-}
-
-/// The absolute path that a directory's `.git` file names. `path` is relative to `tree`.
-fn named_by(cursor: &mut Cursor, tree: &Path, path: &Path) -> Option<PathBuf> {
-    let content = cursor.read_up_to(&path.join(".git"), 8192).ok()??;
-    Some(normalize(&tree.join(path).join(gitdir_line(&content)?)))
-}
-
-/// The absolute path of the git directory that has the root's `HEAD`, as the snapshot knows it.
-pub(super) fn own_git_directory(root: &SavedTree) -> Option<PathBuf> {
-    let (mut saved, top, dot_git) = (root.cursor().ok()?, Path::new(""), Path::new(".git"));
-    // A `.git` file that the command could not change is not in the snapshot.
-    if root.omissions.0.contains_key(dot_git) {
-        return named_by(&mut Cursor::in_checkout(&root.live, 0).ok()?, &root.live, top);
-    }
-    if saved.directory(dot_git).is_ok() {
-        return Some(root.live.join(dot_git));
-    }
-    let is_bare =
-        ["HEAD", "objects", "refs"].iter().all(|it| saved.has(it.as_ref()).unwrap_or(false));
-    if is_bare { Some(root.live.clone()) } else { named_by(&mut saved, &root.live, top) }
-}
-
-/// The git directory with the objects and the refs, for one with a work tree's `HEAD`.
-pub(super) fn common_directory(own: &Path) -> &Path {
-    own.parent()
-        .filter(|parent| parent.ends_with("worktrees"))
-        .and_then(Path::parent)
-        .unwrap_or(own)
-}
-
-/// The `.git` file of the work tree that a record in `worktrees` belongs to.
-fn recorded_git_file(cursor: &mut Cursor, tree: &Path, record: &Path) -> Option<PathBuf> {
-    let content = cursor.read_up_to(&record.join("gitdir"), 8192).ok()??;
-    Some(normalize(&tree.join(record).join(from_bytes(content.trim_ascii_end()))))
-}
-
-impl Layout {
-    /// The root's repository is in its own `.git`.
-    pub(super) fn in_root() -> Self {
-        Self::with_own(0, ".git".as_ref())
-    }
-
-    fn with_own(tree: usize, own: &Path) -> Self {
-        let (common, own) = (common_directory(own).to_owned(), Some(own.to_owned()));
-        Self { tree, common, own, lacks_git_file: false }
-    }
-
-    pub(super) fn find(trees: &[SavedTree]) -> Option<Self> {
-        let (own, git_file) = (own_git_directory(&trees[0]), trees[0].live.join(".git"));
-        let holder = trees.iter().enumerate().find_map(|(index, tree)| {
-            let layout = match &own {
-                Some(own) => Self::with_own(index, own.strip_prefix(&tree.live).ok()?),
-                None => Self::of_removed_work_tree(index, tree, &git_file)?,
-            };
-            (index == 0 || layout.is_still_ours(tree, &git_file)).then_some(layout)
-        });
-        let without_own = || Self { own: None, ..Self::with_own(1, "".as_ref()) };
-        holder.or_else(|| (trees.len() > 1).then(without_own))
-    }
-
-    /// After `git worktree remove`, only the saved records tell which work tree the root was.
-    fn of_removed_work_tree(index: usize, tree: &SavedTree, git_file: &Path) -> Option<Self> {
-        let mut saved = tree.cursor().ok()?;
-        let mut records = saved.entries("worktrees".as_ref()).ok()?.into_iter();
-        let own = records.find(|it| {
-            recorded_git_file(&mut saved, &tree.live, it).is_some_and(|it| it == git_file)
-        })?;
-        let lacks_git_file = git_file.symlink_metadata().is_err();
-        lacks_git_file.then(|| Self { lacks_git_file, ..Self::with_own(index, &own) })
-    }
-
-    /// False if the work tree's record is newer than the snapshot, or has gone to another work tree.
-    fn is_still_ours(&self, tree: &SavedTree, git_file: &Path) -> bool {
-        let Some(own) = &self.own else { return false };
-        let is_saved = tree.cursor().and_then(|mut saved| saved.has(own)).unwrap_or(false);
-        let live = Cursor::in_checkout(&tree.live, 0).ok();
-        let owner = live.and_then(|mut live| recorded_git_file(&mut live, &tree.live, own));
-        let owner = owner.and_then(|path| path.canonicalize().ok());
-        is_saved && owner.is_none_or(|owner| owner == git_file)
-    }
-
-    /// The commit that was at `HEAD` when the trees were saved.
-    pub(super) fn saved_commit(trees: &[SavedTree]) -> Option<String> {
-        let layout = Self::find(trees)?;
-        layout.refs(&mut trees[layout.tree].cursor().ok()?).ok()?.commit()
-    }
-
-    pub(super) fn refs(&self, cursor: &mut Cursor) -> io::Result<Refs> {
-        Refs::read(cursor, &self.common, self.own.as_deref())
-    }
-}
+use crate::text::{printable, quote};
 
 /// The repository in the snapshot and now.
 pub(super) struct RepositoryState {
@@ -134,6 +31,8 @@ pub(super) struct RepositoryState {
     others_branches: Vec<PathBuf>,
     /// The git directories that have lost their `HEAD`, and so all that they held.
     lost: HashSet<PathBuf>,
+    /// The git directories whose `HEAD` git cannot read, and `packed-refs` if git cannot read that.
+    damaged: HashSet<PathBuf>,
     /// What gives the main work tree its old state, where that is in a reftable that all share.
     private_updates: RefUpdates,
 }
@@ -165,21 +64,40 @@ impl RepositoryState {
         let mut others = [saved.entries(&records)?, live.entries(&records)?].concat();
         let has_records = !others.is_empty();
         others.push(layout.common.clone());
-        let mut own_branches = Vec::from_iter(before.branch());
+        let mut own_branches = match &layout.own {
+            Some(own) => refs::branches_in_use(&mut saved, own)?,
+            None => Vec::new(),
+        };
         // An undo left that branch checked out, so reversing the undo must move it too.
         if trees[0].snapshot.kind == SnapshotKind::Backup {
             own_branches.extend(after.branch());
         }
-        let (mut lost, mut others_branches) = (HashSet::new(), Vec::new());
+        let (mut lost, mut damaged) = (HashSet::new(), HashSet::new());
+        let mut others_branches = Vec::new();
         for other in others.into_iter().filter(|other| Some(other) != layout.own.as_ref()) {
-            let branch = read_head(&mut live, &other)?.as_deref().and_then(ref_name);
             if !live.has(&other.join("HEAD"))? {
                 lost.insert(other);
+            } else if refs::is_head_damaged(&mut live, &other)? {
+                damaged.insert(other);
             } else if other != layout.common || !is_bare(&mut live, &other) {
-                others_branches.extend(branch);
+                others_branches.extend(refs::branches_in_use(&mut live, &other)?);
             }
         }
+        if refs::is_packed_damaged(&mut live, &layout.common)? {
+            damaged.insert(layout.common.join("packed-refs"));
+        }
         own_branches.retain(|own| !others_branches.contains(own));
+
+        let old_stash = refs::stash_entries(&mut saved, &layout.common)?;
+        let new_stash = refs::stash_entries(&mut live, &layout.common)?;
+        if let Some(change) = RefChange::of_stash(&before, &after, &old_stash, &new_stash) {
+            changes.retain(|(name, _)| name != STASH);
+            changes.push((STASH.into(), change));
+            // All work trees share the stash, so it goes back only if that loses no new entry.
+            if new_stash.iter().all(|entry| old_stash.contains(entry)) {
+                own_branches.push(STASH.into());
+            }
+        }
         let mut private_updates = RefUpdates::new();
         if Reftable::read(&mut saved, &layout.common)?.is_some() {
             if Reftable::read(&mut live, &layout.common)?.is_none() {
@@ -204,6 +122,7 @@ impl RepositoryState {
             own_branches,
             others_branches,
             lost,
+            damaged,
             after,
             private_updates,
         })
@@ -229,10 +148,26 @@ impl RepositoryState {
         if !self.is_shared {
             return RefUpdates::new();
         }
+        // The saved `packed-refs` would lose or rewind the refs that were packed since.
+        let is_replaced = self.damaged.contains(&self.layout.common.join("packed-refs"));
+        let kept = self.after.0.iter().filter(|&(name, _)| is_replaced && name != "HEAD");
+        let kept = kept.map(|(name, value)| (name.clone(), Some(value.clone())));
         let names = self.changes.iter().map(|(name, _)| name);
         let names = names.filter(|&name| name != "HEAD" && self.restores_ref(name));
         let updates = names.map(|name| (name.clone(), self.before.0.get(name).cloned()));
-        updates.chain(self.private_updates.clone()).collect()
+        kept.chain(updates).chain(self.private_updates.clone()).collect()
+    }
+
+    /// A warning if an undo checks out a branch here that another work tree has now.
+    pub(super) fn shared_branch_warning(&self) -> Option<String> {
+        let branch = self.before.branch().filter(|it| self.others_branches.contains(it))?;
+        let commit =
+            self.before.commit().filter(|_| self.after.branch().as_ref() != Some(&branch))?;
+        Some(format!(
+            "another work tree has {} checked out too, and a commit here could revert its work; \
+             before you commit, run: git switch --detach {commit}",
+            printable(&quote(branch.strip_prefix("refs/heads").unwrap_or(&branch)).to_string())
+        ))
     }
 
     /// Whether an undo of the whole checkout gives this ref its old value.
@@ -267,7 +202,10 @@ impl RepositoryState {
             return true;
         }
         let is_missing = difference.after.is_none();
-        let is_lost = |directory: &Path| is_missing && self.lost.contains(&common.join(directory));
+        let is_lost = |part: &Path| {
+            (is_missing && self.lost.contains(&common.join(part)))
+                || (difference.before.is_some() && self.damaged.contains(&common.join(part)))
+        };
         let names: Vec<&str> = path.iter().map(|name| name.to_str().unwrap_or("?")).collect();
         match names[..] {
             []
@@ -281,18 +219,22 @@ impl RepositoryState {
             ["objects", "pack", name, ..] if name.starts_with("multi-pack-index") => false,
             // An object's name fixes its content, so a changed object is a damaged one.
             ["objects", ..] => difference.before.is_some(),
+            ["worktrees", _, "commondir"] if difference.before.is_some() && !is_missing => true,
             ["worktrees", _, ..] => is_lost(&path.iter().take(2).collect::<PathBuf>()),
             [REFTABLE, ..] => {
                 difference.before.is_some() && self.lost.contains(&common.join(REFTABLE))
             }
             _ if is_work_tree_state(&names) => own == common || is_lost("".as_ref()),
             ["shallow" | "gc.log" | "gc.pid"] => is_missing && self.after.0.is_empty(),
-            ["refs", ..] => false,
+            ["refs", ..] => {
+                self.own_branches.iter().any(|it| it.with_added_extension("lock") == path)
+            }
             ["logs", ..] => {
                 let name: PathBuf = path.iter().skip(1).collect();
-                is_missing || (difference.before.is_some() && self.own_branches.contains(&name))
+                let is_own = self.own_branches.contains(&name) && self.after.0.contains_key(&name);
+                is_missing || (difference.before.is_some() && is_own)
             }
-            _ => is_missing,
+            _ => is_missing || is_lost(path),
         }
     }
 }

@@ -1,14 +1,13 @@
-//! What an undo does: choose the differences to take back, save the present state, and restore.
+//! The course of an undo: compare, save the present state, and restore.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 
 use super::catalog::{Catalog, SavedTree};
-use super::compare::{Difference, Scrutiny};
+use super::compare::Scrutiny;
 use super::reftable::RefUpdates;
-use super::repository::RepositoryState;
-use super::restore::{Restorer, Shortfall, TEMPORARY_PREFIX, create_top};
+use super::restore::{Restorer, Shortfall, create_top};
 use super::survey::Survey;
 use super::{Diff, History, RefChange};
 use crate::error::{Error, ErrorKind, Result, Step, error};
@@ -17,6 +16,7 @@ use crate::extras::snapshot::confine::confined;
 use crate::extras::snapshot::id::{SnapshotKind, Stored};
 use crate::extras::snapshot::omissions::Reason;
 use crate::extras::snapshot::progress::Meter;
+use crate::extras::snapshot::store::Series;
 use crate::extras::snapshot::take::LockedSubject;
 use crate::text::{printable, quote};
 
@@ -65,20 +65,13 @@ impl History {
         let snapshot = catalog.choose(to)?;
         let subject = self.subject(&catalog.baseline(snapshot)?.trees);
         let meter = Meter::new("taking a backup", self.progress);
+        if paths.is_empty() && !matches!(method, UndoMethod::DryRun) {
+            catalog.await_last_checkpoint()?;
+        }
         let (locked, scrutiny) = match method {
             UndoMethod::DryRun => (None, Scrutiny::ReadOnly),
             _ => (Some(subject.lock(&meter)?), Scrutiny::WidenModes),
         };
-        if let Some(locked) = &locked
-            && paths.is_empty()
-            && locked.root.is_watched()?
-        {
-            return Err(error!(
-                Usage,
-                "a watched run is going on in {}; end it first, or name the paths to restore",
-                quote(&self.root)
-            ));
-        }
         if to.is_none() {
             self.require_one_run(&catalog, snapshot)?;
         }
@@ -87,14 +80,17 @@ impl History {
         let snapshot = catalog.choose(Some(&id))?;
 
         let mut survey = Survey::new(self, catalog.baseline(snapshot)?, paths, scrutiny)?;
-
-        survey.retain(Survey::restores);
+        if locked.is_some() && paths.is_empty() {
+            self.require_no_watched_run(&catalog, &survey)?;
+        }
+        let left_alone = survey.keep_own_differences()?;
         let mut undo = Undo {
             reverted: self.describe(&catalog, snapshot, &survey)?,
             refs_left_alone: Vec::new(),
             backup: None,
             is_needed: survey.comparisons.iter().any(|it| !it.differences.is_empty()),
         };
+        undo.reverted.not_compared.extend(left_alone.iter().map(|path| self.relative(path)));
         let mut updates = RefUpdates::new();
         if let Some(repository) = survey.repository.as_ref().filter(|it| survey.covers(it)) {
             for (name, change) in &repository.changes {
@@ -104,9 +100,13 @@ impl History {
                 }
             }
             updates = repository.ref_updates();
+            if repository.restores_ref("HEAD".as_ref()) {
+                undo.reverted.warnings.extend(repository.shared_branch_warning());
+            }
         }
         undo.is_needed |= !undo.reverted.is_empty() || !updates.is_empty();
         undo.reverted.warnings.extend(survey.changing());
+        undo.reverted.warnings.extend(survey.lost_for_good());
         let Some(locked) = locked.filter(|_| undo.is_needed) else { return Ok(undo) };
 
         for (tree, comparison) in survey.trees.iter().zip(&survey.comparisons) {
@@ -150,6 +150,29 @@ impl History {
             ));
         }
         Ok(())
+    }
+
+    /// An undo of the whole checkout would take away the work of a run that is still going on in
+    /// it, in a directory of it, or in the checkout that it is a directory of.
+    fn require_no_watched_run(&self, catalog: &Catalog<'_>, survey: &Survey) -> Result<()> {
+        let inner = survey.repository.iter().flat_map(|it| &it.inner_work_trees);
+        let inner: Vec<PathBuf> = inner.map(|(path, _)| self.root.join(path)).collect();
+        let is_checkout = self.root.join(".git").exists();
+        let overlaps = |other: &PathBuf| match other.starts_with(&self.root) {
+            true => !inner.iter().any(|work_tree| other.starts_with(work_tree)),
+            false => self.root.starts_with(other) && !is_checkout,
+        };
+        let others = Series::all(&self.store)?.filter(|it| it.is_watched().unwrap_or(false));
+        let mut others = others.filter_map(|it| Some(it.record().ok()?.root?.as_path().to_owned()));
+        let own = catalog.series.is_watched()?.then(|| self.root.clone());
+        match own.or_else(|| others.find(overlaps)) {
+            None => Ok(()),
+            Some(root) => Err(error!(
+                Usage,
+                "a watched run is going on in {}; end it first, or name the paths to restore",
+                quote(&root)
+            )),
+        }
     }
 
     fn back_up(&self, locked: &LockedSubject<'_>, meter: &Meter) -> Result<Vec<SavedTree>> {
@@ -204,75 +227,5 @@ impl History {
             Some(id) => error.and(format_args!("the backup is {id}")),
             None => error,
         })
-    }
-}
-
-impl Survey {
-    /// Whether an undo takes back this difference.
-    fn restores(&self, tree: usize, difference: &Difference) -> bool {
-        let path = &difference.path;
-        let git_directory = self.comparisons[tree].git_directory_of(path);
-        // A lock file that came back would stop git, with no process there to remove it.
-        let is_lock =
-            path.extension().is_some_and(|end| end == "lock") && !difference.was_directory();
-        if git_directory.is_some() && is_lock && difference.before.is_some() {
-            return false;
-        }
-        if difference.before.is_none() {
-            // An undo that was killed has left this behind.
-            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-            if name.starts_with(TEMPORARY_PREFIX.as_bytes()) {
-                return true;
-            }
-            if self.comparisons[tree].has_passed_over_part_of(path) {
-                return false;
-            }
-        }
-        if !self.is_named(tree, path) {
-            // A named path needs the directories above it.
-            return self.leads_to_named(tree, path)
-                && difference.was_directory()
-                && !difference.is_directory();
-        }
-        match &self.repository {
-            Some(repository) if repository.layout.tree == tree => {
-                let is_named_itself = self.named.contains(&self.trees[tree].live.join(path));
-                repository.restores(difference) || (is_named_itself && !difference.is_directory())
-            }
-            _ => tree == 0,
-        }
-    }
-
-    /// Whether the repository as a whole is among the named paths.
-    fn covers(&self, repository: &RepositoryState) -> bool {
-        self.is_named(repository.layout.tree, &repository.layout.common)
-    }
-
-    /// The content of the root's `.git` file, if that has to be written anew.
-    fn missing_git_file(&self) -> Option<Vec<u8>> {
-        let layout = &self.repository.as_ref()?.layout;
-        if !layout.lacks_git_file || !self.named.is_empty() {
-            return None;
-        }
-        let own = self.trees[layout.tree].live.join(layout.own.as_ref()?);
-        Some([b"gitdir: ", own.as_os_str().as_encoded_bytes(), b"\n"].concat())
-    }
-
-    /// A warning for each restored path that was saved while it was being changed.
-    fn changing(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        for (tree, comparison) in self.trees.iter().zip(&self.comparisons) {
-            for (path, _) in tree.omissions.0.iter().filter(|(_, why)| **why == Reason::Changing) {
-                let is_touched =
-                    |it: &Difference| it.path == *path || it.path.parent() == Some(path);
-                if comparison.differences.iter().any(is_touched) {
-                    let path = printable(&quote(&tree.live.join(path)).to_string());
-                    warnings.push(format!(
-                        "{path} changed while it was saved, so its copy may be a mixture; check it"
-                    ));
-                }
-            }
-        }
-        warnings
     }
 }

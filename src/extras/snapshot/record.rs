@@ -85,6 +85,12 @@ pub(crate) struct RunEntry {
     pub(crate) warnings: Vec<String>,
 }
 
+impl RunEntry {
+    pub(crate) fn is_going_on(&self) -> bool {
+        self.process.is_some_and(ProcessMark::is_alive)
+    }
+}
+
 /// A process id and its start time, since the id alone is reused.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ProcessMark(u32, u64);

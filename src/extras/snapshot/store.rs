@@ -163,6 +163,19 @@ impl Series {
         Ok(marker)
     }
 
+    /// Whether a watched run is going on.
+    pub(crate) fn is_watched(&self) -> Result<bool> {
+        let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let opened = unless_absent(
+            fs::openat(&self.directory, WATCHED, flags, Mode::empty()).map_err(io::Error::from),
+        );
+        let Some(marker) = self.reading(opened)? else { return Ok(false) };
+        match fs::flock(&marker, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => Ok(true),
+            outcome => self.reading(outcome.map(|()| false).map_err(io::Error::from)),
+        }
+    }
+
     /// Waits for the series' lock, and clears away what a killed process left.
     pub(crate) fn lock(self, meter: &Meter) -> Result<LockedSeries> {
         let lock = self.writing(self.open_lock(c".lock"))?;
@@ -220,15 +233,6 @@ pub(super) struct PartialSnapshot {
 }
 
 impl LockedSeries {
-    /// Whether a watched run is going on.
-    pub(crate) fn is_watched(&self) -> Result<bool> {
-        let marker = self.writing(self.open_lock(WATCHED))?;
-        match fs::flock(&marker, FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::WOULDBLOCK) => Ok(true),
-            outcome => self.writing(outcome.map(|()| false)),
-        }
-    }
-
     pub(super) fn begin(&self) -> Result<PartialSnapshot> {
         let create = |name: &CStr| self.writing(directory::create(self.directory.as_fd(), name));
         Ok(PartialSnapshot { top: create(PARTIAL_TREE)?, links: create(PARTIAL_LINKS)? })

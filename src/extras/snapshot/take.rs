@@ -96,7 +96,10 @@ impl LockedSubject<'_> {
         };
 
         // An ID names the state of the git directories too, so a commit alone makes a new one.
-        let unchanged = snapshots.last().and_then(|last| {
+        // An undo to a backup moves one more branch, so a launch's snapshot cannot stand for one.
+        let is_backup = kind == SnapshotKind::Backup && tree == self.subject.root;
+        let last = snapshots.last().filter(|it| !(is_backup && it.kind == SnapshotKind::Launch));
+        let unchanged = last.and_then(|last| {
             let git = record.notes.get(&last.id).map_or(&[][..], |note| &note.git);
             if git == outside.git { Some((last, input.compare()?)) } else { None }
         });

@@ -249,3 +249,35 @@ fn root_gives_restored_files_their_owners() {
         assert_eq!(f.ok("stat -c %u:%g src src/main src/link | xargs"), "7:8 7:8 7:8");
     });
 }
+
+#[test]
+fn it_says_so_when_a_path_that_was_left_out_is_gone() {
+    one_checkout(|f| {
+        f.ok("mkdir node_modules; touch node_modules/m; run 'mv node_modules moved'");
+        f.sh("inbounds undo").exits(0, "node_modules is gone, and the snapshot has no copy");
+    });
+}
+
+#[test]
+fn it_refuses_while_a_watched_run_is_going_on_in_a_directory_above_or_beneath() {
+    one_checkout(|f| {
+        for (watched, undone) in [("src", "."), (".", "src")] {
+            let ran = f.sh(&format!(
+                "(cd {undone}; run true)
+                (cd {watched}; run \"touch $R/src/live; until test -e $W/done; do sleep 0.01; done\" --watch) &
+                until test -e src/live; do sleep 0.01; done
+                (cd {undone}; inbounds undo) || echo $?; touch $W/done; wait $!; rm src/live $W/done"
+            ));
+            assert_eq!(ran.exits(0, "a watched run is going on in").out.trim(), "125");
+        }
+    });
+}
+
+#[test]
+fn it_waits_for_the_last_checkpoint_of_a_run_that_was_killed() {
+    one_checkout(|f| {
+        f.ok("run 'touch junk; exec sleep 60' --watch --kill-leftovers &
+            until test -e junk; do sleep 0.01; done; kill -9 $!; wait $! || true
+            inbounds undo; test ! -e junk");
+    });
+}

@@ -96,3 +96,24 @@ fn it_follows_no_symlink_in_a_snapshot() {
         assert_eq!(snapshot(&f.outside), outside);
     });
 }
+
+#[test]
+fn it_asks_when_something_else_has_taken_the_place_of_a_file_or_a_repository() {
+    let anew = "rm -rf .git || true; git init -q";
+    for (damage, lost) in [("rm src/main; mkdir src/main", "src/main"), (anew, ".git")] {
+        one_checkout(|f| {
+            f.ok(&format!("run '{damage}'; run true"));
+            f.sh("inbounds prune --keep 1").exits(125, &f.expand(&format!("copy of $R/{lost};")));
+        });
+    }
+}
+
+#[test]
+fn it_keeps_the_snapshot_of_a_run_that_is_going_on() {
+    one_checkout(|f| {
+        let said = f.ok("run 'touch a; until test -e b; do sleep 0.01; done' &
+            until test -e a; do sleep 0.01; done; run true; inbounds prune --keep 1; touch b; wait $!");
+        assert_eq!(said, "Nothing to remove.");
+        assert_eq!(f.ok("inbounds prune --keep 1"), "Removed 1 snapshot.");
+    });
+}

@@ -220,3 +220,124 @@ fn a_reftable_that_git_has_locked_is_left_alone() {
         }
     });
 }
+
+#[test]
+fn a_nested_repository_or_a_submodule_with_a_work_tree_elsewhere_is_left_alone() {
+    let submodule =
+        "git clone -q . $O/lib; git submodule add -q $O/lib deep/lib; git commit -qm lib";
+    for (setup, directory) in
+        [("git clone -q . deep/lib", "deep/lib/.git"), (submodule, ".git/modules/deep/lib")]
+    {
+        one_checkout(|f| {
+            f.ok(&format!("{setup}; run 'rm conf/app'; git -C deep/lib worktree add -q $W/b"));
+            git(f, "cd $W/b; commit theirs");
+            assert!(f.ok("inbounds undo").ends_with(&format!("Left alone: {directory}")));
+            assert_eq!(
+                git(f, "cat conf/app; cd $W/b; git fsck; at; git status -s"),
+                "setting\ntheirs"
+            );
+            f.ok(&format!("inbounds undo {directory}; ! git -C deep/lib rev-parse -q --verify b"));
+        });
+    }
+}
+
+#[test]
+fn shared_files_that_git_cannot_read_any_more_come_back() {
+    each_checkout(|f| {
+        f.ok("git tag -am v1 v1; git worktree add -q $W/b; git pack-refs --all; run true");
+        git(f, "cd $W/b; commit theirs; git pack-refs --all");
+        f.ok("sed -i '1i // Copyright' .git/packed-refs $(find .git/worktrees/b -type f)");
+        assert_eq!(changed_paths(f, "")[0], ".git");
+        assert_eq!(git(f, "inbounds undo >&2; git describe; at; cd $W/b; at"), "v1\nfirst\ntheirs");
+    });
+}
+
+#[test]
+fn diff_shows_that_the_loose_objects_are_gone() {
+    one_checkout(|f| {
+        f.ok("run 'rm -rf .git/objects/??'");
+        assert_eq!(changed_paths(f, ""), [".git"]);
+        f.ok("inbounds undo; git fsck; run 'git gc -q'; inbounds diff");
+    });
+}
+
+#[test]
+fn a_dropped_stash_comes_back_unless_there_is_a_new_one() {
+    one_checkout(|f| {
+        let list = "git stash list --format=%s | cut -d' ' -f3";
+        f.ok(
+            "for n in a b; do echo $n >src/main; git stash -qm $n; done; git worktree add -q $W/b",
+        );
+        for damage in ["git stash drop -q stash@{1}", "git stash pop -q", "git stash clear"] {
+            f.ok(&format!("run '{damage}'"));
+            assert!(f.sh("inbounds diff").exits(1, "").out.contains("stash   dropped "));
+            assert_eq!(f.ok(&format!("inbounds undo >&2; git status -s; {list}")), "b\na");
+        }
+        let dropped = f.ok("git rev-parse --short=7 stash");
+        f.ok("run 'git stash drop -q'; cd $W/b; echo c >src/main; git stash -qm c");
+        assert!(
+            f.ok("inbounds undo").ends_with(&format!("left alone:\n  stash   dropped {dropped}"))
+        );
+        assert_eq!(f.ok(&format!("git stash store -m 'On main: b' {dropped}; {list}")), "b\nc\na");
+    });
+}
+
+#[test]
+fn a_branch_belongs_to_the_work_tree_that_is_rebasing_it() {
+    let finish = "echo good >src/main; git add src; GIT_EDITOR=true git rebase --continue >&2";
+    each_format(|f| {
+        git(
+            f,
+            "git worktree add -q $W/b; (cd $W/b; commit theirs); commit ours; git rebase b || true",
+        );
+        f.ok(&format!("run '{}'; inbounds undo", finish.replace("good", "junk")));
+        assert_eq!(git(f, &format!("{finish}; git show main:src/main")), "good");
+
+        f.ok("run 'git checkout -qb side'");
+        git(f, "cd $W/b; commit other; git checkout -q main; commit later; git rebase b || true");
+        f.ok("inbounds undo");
+        assert_eq!(git(f, "at main"), "later");
+    });
+}
+
+#[test]
+fn it_warns_when_two_work_trees_end_up_with_one_branch() {
+    one_checkout(|f| {
+        f.ok("git worktree add -q $W/b; run 'git checkout -qb side'");
+        git(f, "cd $W/b; git checkout -q main; commit theirs");
+        let said = f.sh("inbounds undo").exits(0, "another work tree has main checked out").err;
+        f.ok(said.split_once("before you commit, run: ").unwrap().1.lines().next().unwrap());
+        assert_eq!(git(f, "git status -s; at; at main"), "first\ntheirs");
+    });
+}
+
+#[test]
+fn an_undo_from_the_state_of_a_launch_can_be_reversed() {
+    one_checkout(|f| {
+        f.ok("git worktree add -q $W/b; run 'git commit -qm kept --allow-empty; git checkout -qb side'; run true");
+        let undo = f.sh(&format!("inbounds undo --to {}", listed(f, "id")[0])).exits(0, "");
+        assert_eq!(
+            git(f, &format!("at main; {} >&2; at main", way_back(&undo.err))),
+            "first\nkept"
+        );
+    });
+}
+
+#[test]
+fn another_work_trees_configuration_is_listed_as_left_alone() {
+    one_checkout(|f| {
+        f.ok("git config extensions.worktreeConfig true; git worktree add -q $W/b");
+        f.ok("run \"rm src/main; git -C $W/b config --worktree core.pager ./x\"");
+        assert!(f.ok("inbounds undo").ends_with("Left alone: .git/worktrees/b/config.worktree"));
+    });
+}
+
+#[test]
+fn a_lock_or_a_rename_of_its_branch_does_not_stop_the_undo() {
+    one_checkout(|f| {
+        f.ok("git worktree add -q $W/b; run 'touch .git/refs/heads/main.lock'; inbounds undo");
+        git(f, "commit next");
+        let said = f.ok("run 'git branch -m main main/old'; inbounds undo");
+        assert!(said.contains("Refs left alone:\n  main "), "{said}");
+    });
+}

@@ -80,6 +80,9 @@ pub(crate) struct Extras {
     pub(crate) snapshot: Option<Snapshots>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) watch: bool,
+    /// For `watch`: the symlinks through which hidden paths were named. What replaces one is hidden.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) links_to_hidden: Vec<Word>,
     /// The time between checkpoints. `None` where there are none, as without `watch` or `snapshot`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) checkpoint_every: Option<Duration>,

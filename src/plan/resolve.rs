@@ -8,7 +8,7 @@ use super::grants::{Grants, IfRefused, devices};
 use super::restrictions::{Inputs, Restrictions};
 use super::site::Site;
 use super::{Extras, Plan, Setting, Snapshots, State, outcome, projects};
-use crate::boundary::{Enforcer, Isolation, Kind, Obstacle, Platform, Spec, access_under};
+use crate::boundary::{Access, Enforcer, Isolation, Kind, Obstacle, Platform, Spec, access_under};
 use crate::error::{Result, error};
 use crate::host::Resolver;
 use crate::host::git::discovery::Repository;
@@ -77,6 +77,9 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
     for (candidate, _) in outcomes.iter().filter(|(candidate, _)| is_firm_restriction(candidate)) {
         devices.retain(|device| !within(&candidate.path, &device.path));
     }
+    let hidings = outcomes.iter().map(|(candidate, _)| candidate);
+    let hidings = hidings.filter(|it| selection.watch() && it.claim.access == Access::Hide);
+    let links_to_hidden: Vec<(PathBuf, PathBuf)> = hidings.flat_map(links_to_itself).collect();
     let sorted = outcome::sort(outcomes)?;
     let outcome::Sorted { rules, mut creations, skipped, unenforced, named, .. } = sorted;
     devices.retain(|device| !access_under(&rules, &device.path).covers());
@@ -111,7 +114,12 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
     });
     creations.sort_by(|a, b| (&a.path, &a.content).cmp(&(&b.path, &b.content)));
     creations.dedup();
-    let extras = extras(policy, &selection, snapshot, &mut warnings)?;
+    let mut extras = extras(policy, &selection, snapshot, &mut warnings)?;
+    for (link, path) in links_to_hidden {
+        if spec.access_at(&path) == Access::Hide && !spec.access_at(&link).conceals() {
+            extras.links_to_hidden.push(Word(link.into()));
+        }
+    }
     let state = State::Contained(spec);
     Ok(Plan { root, state, creations, unenforced, extras, skipped, warnings, named, home, helper })
 }
@@ -168,6 +176,12 @@ fn dot_dot_warnings(resolver: Resolver, grants: &Grants, suspects: &[PathBuf]) -
         )
     };
     found.iter().map(warning).collect()
+}
+
+/// The symlinks that lead to a candidate's path, and not to a directory above it, each with that path.
+fn links_to_itself(Candidate { path, links, .. }: &Candidate) -> Vec<(PathBuf, PathBuf)> {
+    let own = links.iter().filter(|link| link.canonicalize().is_ok_and(|end| end == *path));
+    own.map(|link| (link.clone(), path.clone())).collect()
 }
 
 /// Whether it keeps the command from writing at an existing path, whatever the other rules say.

@@ -102,10 +102,19 @@ fn commit_signs(git_directories: &BTreeSet<PathBuf>) -> BTreeSet<CommitSign> {
     let mut paths = Vec::new();
     for directory in git_directories {
         paths.extend(COMMIT_SIGNS.map(|sign| directory.join(sign)));
-        for parent in INNER_GIT_DIRECTORIES.map(|name| directory.join(name)) {
+        let mut parents = INNER_GIT_DIRECTORIES.map(|name| directory.join(name)).to_vec();
+        while let Some(parent) = parents.pop() {
             let Ok(opened) = lookup::open(fs::CWD, &parent) else { continue };
-            let inner = lookup::entries(&opened, Path::new("."));
-            paths.extend(inner.iter().map(|(name, _)| parent.join(name).join(REFLOG)));
+            for (name, _) in lookup::entries(&opened, Path::new(".")) {
+                let inner = parent.join(name);
+                if lookup::on_host(&inner.join("HEAD")).is_some() {
+                    paths.push(inner.join(REFLOG));
+                    parents.extend(INNER_GIT_DIRECTORIES.map(|name| inner.join(name)));
+                } else {
+                    // A submodule's name may have slashes.
+                    parents.push(inner);
+                }
+            }
         }
     }
     let sign = |path: PathBuf| {

@@ -16,7 +16,7 @@ pub(super) fn open(from: impl AsFd, path: &Path) -> Result<OwnedFd> {
 }
 
 pub(super) fn status(from: impl AsFd, path: &Path) -> Result<Statx> {
-    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID;
     fs::statx(open(from, path)?, c"", AtFlags::EMPTY_PATH, wanted)
 }
 

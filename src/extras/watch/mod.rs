@@ -35,6 +35,7 @@ use crate::error::{Result, Step, describe};
 use crate::extras::resident::{Companion, EndOfRun, Forked};
 use crate::extras::snapshot::Run;
 use crate::plan::Plan;
+use crate::text::Word;
 
 /// Gives the watcher, and what the command's process must confine itself with. `None` means that
 /// the plan is not watched. `on_terminal` shows a message, if standard error is a terminal.
@@ -51,6 +52,7 @@ pub(crate) fn prepare(
         checkpoints: Checkpoints::new(plan),
         grants: GrantedFiles::note(spec),
         spec: spec.clone(),
+        links_to_hidden: plan.extras.links_to_hidden.clone(),
         home: plan.home.clone(),
         run,
         from_command,
@@ -72,6 +74,7 @@ pub(crate) fn prepare(
 
 struct Watch {
     spec: Spec,
+    links_to_hidden: Vec<Word>,
     home: Option<PathBuf>,
     /// `None` without a snapshot.
     run: Option<Run>,
@@ -140,7 +143,8 @@ impl Watch {
         let mut findings = WatchFindings::default();
         match CommandView::receive(&self.from_command) {
             Ok(Some(view)) => {
-                (findings.displaced, findings.warnings) = displaced::repair(&self.spec, &view, end);
+                (findings.displaced, findings.warnings) =
+                    displaced::repair(&self.spec, &self.links_to_hidden, &view, end);
                 findings.discarded = discarded::find(&self.spec, self.home.as_deref(), &view);
             }
             Ok(None) => {}

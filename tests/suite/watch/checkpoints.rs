@@ -104,6 +104,18 @@ fn a_commit_in_a_submodule_is_saved() {
 }
 
 #[test]
+fn a_commit_in_a_submodule_of_a_subdirectory_is_saved() {
+    unprivileged(|f| {
+        f.git_init();
+        f.ok("git clone -q . $O/part; git submodule add -q $O/part src/part");
+        let inside = "git -C src/part commit -q --allow-empty -m work; pause";
+        let branch = ".git/modules/src/part/refs/heads/main";
+        let outside = format!("{SAVED}; await saved {branch} $(git -C src/part rev-parse HEAD)");
+        during(f, WATCHED, inside, &outside).exits(0, "");
+    });
+}
+
+#[test]
 fn a_repository_that_is_being_deleted_is_not_taken_for_a_commit() {
     unprivileged(|f| {
         f.git_init();

@@ -206,3 +206,59 @@ fn scratch_space_outside_stays_empty_and_takes_no_writes() {
         );
     });
 }
+
+/// Outside, this says whether the paused shell reads nothing from a file.
+const IS_BLANK: &str = r#"is_blank() { test -z "$(cat /proc/$(cat $R/up)/root$1)"; }"#;
+
+#[test]
+fn what_replaces_a_symlink_to_a_hidden_file_is_hidden() {
+    each_mode(WITH_MOUNTS, |f| {
+        for link in ["$R/link", "$O/link"] {
+            let (rule, inside) = (format!("--hide {link}"), format!("pause; cat {link}"));
+            let save = format!("sed -i s/setting/secret/ {link}");
+            f.ok(&format!("ln -sf $R/conf/app {link}"));
+            let outside = format!("{IS_BLANK}; {save}; await is_blank {link}");
+            let watched = during(f, &format!("--watch {rule}"), &inside, &outside);
+            assert_eq!(watched.exits(0, "").out, "");
+            f.ok(&format!("ln -sf $R/conf/app {link}"));
+            assert_eq!(during(f, &rule, &inside, &save).exits(0, "").out, "secret", "the control");
+        }
+    });
+}
+
+#[test]
+fn a_protected_file_that_is_moved_onto_a_hidden_one_is_hidden() {
+    each_user(|f| {
+        // The first repair shows that the watcher has had its first look.
+        let outside = format!(
+            "{IS_BLANK}; sed -i s/a/a/ conf/app; await mounted $R/conf/app; sleep 0.2
+            mv src/main conf/app; await is_blank $R/conf/app"
+        );
+        let flags = "--watch --hide conf/app --protect src/main";
+        assert_eq!(during(f, flags, "pause; cat conf/app", &outside).exits(0, "").out, "");
+        assert_eq!(f.read("conf/app"), "code");
+    });
+}
+
+#[test]
+fn a_path_that_was_moved_away_and_back_is_not_reported() {
+    if !have_programs(&["script"]) {
+        return;
+    }
+    each_user(|f| {
+        let outside = "mv conf aside; sleep 0.3; mv aside conf";
+        let inside = "pause; op append conf/app";
+        assert_eq!(on_a_terminal(f, "--watch --protect conf/app", inside, outside), "EROFS");
+    });
+}
+
+#[test]
+fn without_inotify_a_rule_that_is_lost_just_before_the_end_is_reported() {
+    each_user(|f| {
+        f.write("$W/inside", format!("{}\npause", super::FUNCTIONS));
+        let host = without::calls(&[libc::SYS_inotify_init1], libc::EMFILE);
+        let launch = format!("{host} ib --watch --protect conf/app -- sh $W/inside");
+        let ran = super::alongside(f, &launch, "sleep 0.1; ln -sf ../src/main conf/app");
+        ran.exits(0, "its rule did not hold");
+    });
+}

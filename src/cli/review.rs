@@ -57,7 +57,7 @@ fn diff(flags: DiffFlags) -> Result<u8> {
             diff.displaced.as_deref().unwrap_or_default(),
         );
         if flags.paths.is_empty()
-            && let Some(remedy) = history.recovery(&diff.since)
+            && let Some(remedy) = history.recovery(&diff)
         {
             text += &format!("\nMuch was deleted; {remedy}\n");
         }

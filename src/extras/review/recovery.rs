@@ -13,13 +13,14 @@ use crate::text::quote;
 const MOST_NAMED: usize = 4;
 
 impl History {
-    /// A remedy with its command, if much was deleted after the snapshot `since` and is still gone.
+    /// A remedy with its command, if much was deleted after the snapshot of `diff` and is still
+    /// gone. `diff` must be of the whole checkout.
     ///
     /// Where it can, the command names the lost paths, so that later work on other files stays.
-    pub(crate) fn recovery(&self, since: &str) -> Option<String> {
+    pub(crate) fn recovery(&self, diff: &Diff) -> Option<String> {
         let catalog = Catalog::read(self).ok()?;
         // Whoever has run an undo has dealt with what came before it.
-        let is_start = |it: &Stored| it.id == since || it.kind == SnapshotKind::Backup;
+        let is_start = |it: &Stored| it.id == diff.since || it.kind == SnapshotKind::Backup;
         let later = &catalog.snapshots[catalog.snapshots.iter().rposition(is_start)?..];
         let loss_of = |snapshot: &Stored| repository_loss(&catalog.baseline(snapshot).ok()?.trees);
 
@@ -31,7 +32,11 @@ impl History {
         let good = candidates.into_iter().flatten().max_by_key(|it| &it.id)?;
 
         let repository = loss_of(good).map(|(directory, _)| self.relative(&directory));
-        let lost = lost_paths(&self.diff(Some(&good.id), &[]).ok()?, repository);
+        let lost = if good.id == diff.since {
+            lost_paths(diff, repository)
+        } else {
+            lost_paths(&self.diff(Some(&good.id), &[]).ok()?, repository)
+        };
         let undo = format!("{} --to {}", self.command("undo"), good.id);
         match lost.len() {
             0 => None,

@@ -78,8 +78,7 @@ impl ClosingReport<'_> {
             true => history.command(name),
             false => format!("{} {flag} {}", history.command(name), diff.since),
         };
-        self.lines
-            .extend(history.recovery(&diff.since).map(|it| format!("much was deleted; {it}")));
+        self.lines.extend(history.recovery(diff).map(|it| format!("much was deleted; {it}")));
         if !diff.is_empty() {
             self.lines.push(format!("to see the changes: {}", command("diff", "--since")));
             self.lines.push(format!("to take back the whole run: {}", command("undo", "--to")));

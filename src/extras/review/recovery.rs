@@ -13,8 +13,8 @@ use crate::text::quote;
 const MOST_NAMED: usize = 4;
 
 impl History {
-    /// A remedy with its command, if much was deleted after the snapshot of `diff` and is still
-    /// gone. `diff` must be of the whole checkout.
+    /// A remedy with its command, if much was deleted after the snapshot `diff.since` and is still
+    /// gone. `diff` must cover the whole checkout, not only some paths.
     ///
     /// Where it can, the command names the lost paths, so that later work on other files stays.
     pub(crate) fn recovery(&self, diff: &Diff) -> Option<String> {

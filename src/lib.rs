@@ -41,7 +41,9 @@
 //! | `plan` | What will be enforced: the grants, the restrictions, and which of them wins |
 //! | `boundary` | A `Spec` and what enforces it: the Linux pipeline, macOS's Seatbelt, a refusal elsewhere |
 //! | `launch` | The steps from a `Policy` to `execve`, the helper, and the library's `Command` |
-//! | `extras` | Everything that enforces no rule |
+//! | `history` | Snapshots, runs, `diff` and `undo` |
+//! | `supervise` | The processes that stay with a command: leftovers, time limits, checkpoints and the report |
+//! | `explain` | `--explain` |
 //! | `cli` | Arguments and output |
 //! | `error`, `paths`, `status`, `text` | Refusals, comparing paths, status lines and quoting |
 
@@ -51,15 +53,19 @@
 mod boundary;
 mod cli;
 mod error;
-mod extras;
+#[cfg(target_os = "linux")]
+mod explain;
 #[cfg(fuzzing)]
 pub mod fuzz;
+mod history;
 mod host;
 mod launch;
 mod paths;
 mod plan;
 mod policy;
 mod status;
+#[cfg(target_os = "linux")]
+mod supervise;
 mod text;
 
 pub use boundary::{Access, Isolation, Mode, Rule};
@@ -67,7 +73,7 @@ pub use boundary::{Access, Isolation, Mode, Rule};
 pub use cli::main;
 pub use error::{Error, ErrorKind};
 #[cfg(unix)]
-pub use extras::review::{
+pub use history::review::{
     ChangeKind, Diff, FileChange, History, RefChange, Snapshot, SnapshotKind, Undo,
 };
 pub use launch::command::{Command, Started};

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use crate::extras::review::{ChangeKind, Diff, FileChange, RefChange};
+use crate::history::review::{ChangeKind, Diff, FileChange, RefChange};
 use crate::text::{printable, quote, with_path};
 
 /// The snapshot, as in `2025-01-31T23-59-59.123Z (claude, 3 hours ago)`.

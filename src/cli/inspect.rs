@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::boundary::{Isolation, Rule};
 use crate::error::{Error, Result};
-use crate::extras::compat;
+use crate::launch::environment;
 use crate::launch::event;
 use crate::plan::{Plan, Skipped, Unenforced};
 use crate::policy::presets::{Catalogue, Preset};
@@ -31,7 +31,7 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
     let variables: BTreeMap<OsString, Option<OsString>> = spec
         .filter(|_| plan.is_contained())
         .iter()
-        .flat_map(|spec| compat::variables(plan, spec, &compat::temp_for(plan, spec)))
+        .flat_map(|spec| environment::variables(plan, spec, &environment::temp_for(plan, spec)))
         .collect();
     let time = |time: Option<Duration>| time.map(|time| format_duration(time).to_string());
     let (checkpoint_every, timeout) =

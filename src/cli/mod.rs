@@ -18,7 +18,7 @@ use self::arguments::Action;
 use self::flags::{adopt, policy};
 use crate::boundary;
 use crate::error::{Result, Step, error};
-use crate::extras::check;
+use crate::launch::check;
 use crate::launch::helper;
 use crate::launch::run::Console;
 use crate::launch::{self, Audience, Prepared, Purpose};
@@ -105,7 +105,7 @@ fn explained(
     command: &[OsString],
     status: &mut Status,
 ) -> Result<u8> {
-    crate::extras::explain::run(policy, prepare()?, command, status, CONSOLE)
+    crate::explain::run(policy, prepare()?, command, status, CONSOLE)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -10,7 +10,7 @@ use super::changes::{self, count, some_of};
 use super::subcommands::{self, DiffFlags, PruneFlags, SnapshotsFlags, UndoFlags};
 use super::{PERSON, print, say};
 use crate::error::{Result, Step, error};
-use crate::extras::review::{
+use crate::history::review::{
     History, Pruning, SeriesSummary, SnapshotKind, UndoMethod, find_store, summarize_store,
 };
 use crate::text::{printable, quote, table, with_path};

@@ -1,13 +1,16 @@
 //! From a policy to a running command, in three steps: `resolve` chooses the mode and gives a plan,
 //! `prepare` writes on the host, and `start` confines this process and runs the command.
 
+pub(crate) mod check;
 pub(crate) mod command;
+pub(crate) mod environment;
 pub(crate) mod event;
 pub(crate) mod helper;
 mod mode;
 mod prepare;
 pub(crate) mod run;
 mod start;
+mod warnings;
 
 pub(crate) use self::mode::resolve_as;
 use self::mode::{ABI_WITHOUT_RENAMES, choose_mode};
@@ -16,7 +19,6 @@ pub(crate) use self::run::run;
 pub(crate) use self::start::Prepared;
 use crate::boundary::{self, Layers};
 use crate::error::Result;
-use crate::extras::hazards;
 use crate::plan::Plan;
 use crate::policy::Policy;
 
@@ -46,6 +48,6 @@ pub(crate) fn resolve(
         );
     }
     let is_thorough = purpose == Purpose::DryRun || plan.extras.snapshot.is_some();
-    plan.warnings.extend(hazards::warnings(&plan, is_thorough));
+    plan.warnings.extend(warnings::find(&plan, is_thorough));
     Ok(plan)
 }

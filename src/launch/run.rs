@@ -6,10 +6,10 @@ use super::Prepared;
 use super::start::start;
 use crate::boundary::{self, Platform};
 use crate::error::{Error, Result, error};
-#[cfg(target_os = "linux")]
-use crate::extras::{resident, watch};
 use crate::plan::Extras;
 use crate::status::Status;
+#[cfg(target_os = "linux")]
+use crate::supervise::{self, watch};
 
 /// Where a person reads the messages at the end of a run. A library's caller has none.
 #[derive(Clone, Copy)]
@@ -64,7 +64,7 @@ fn needs_linux(flag: &str) -> Error {
 /// What `--explain` adds to a run.
 #[cfg(target_os = "linux")]
 pub(crate) struct Explanation {
-    pub(crate) observer: Box<dyn resident::Observer>,
+    pub(crate) observer: Box<dyn supervise::Observer>,
     /// Called in the command's process, once the boundary stands.
     pub(crate) observe: Box<dyn FnOnce() -> Result<()>>,
 }
@@ -83,7 +83,7 @@ pub(crate) fn stay(
     let (companion, handover) =
         watch::prepare(&prepared.plan, prepared.run.take(), on_terminal)?.unzip();
     let extras = &prepared.plan.extras;
-    let duties = resident::Duties {
+    let duties = supervise::Duties {
         flag: match resident_flag(extras) {
             Some(flag) if observer.is_none() => flag,
             _ => "--explain",
@@ -98,8 +98,9 @@ pub(crate) fn stay(
         None => boundary::confine(spec),
     };
     let observe = move || observe.map_or(Ok(()), |observe| observe());
-    let (messages, ending) =
-        resident::run(duties, status, |status| start(prepared, command, status, confine, observe))?;
+    let (messages, ending) = supervise::run(duties, status, |status| {
+        start(prepared, command, status, confine, observe)
+    })?;
     if let Some(Console { say, .. }) = console {
         messages.iter().for_each(|message| say(message));
     }

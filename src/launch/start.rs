@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::event;
 use crate::boundary::{self, Access, Spec};
 use crate::error::{Result, Step};
-use crate::extras::compat;
+use crate::launch::environment;
 use crate::plan::{Plan, Unenforced};
 use crate::status::Status;
 use crate::text::quote;
@@ -17,7 +17,7 @@ pub(crate) struct Prepared {
     pub(crate) plan: Plan,
     pub(super) snapshot: Option<PathBuf>,
     /// The launch in the store, for a watcher to take checkpoints with.
-    pub(crate) run: Option<crate::extras::snapshot::Run>,
+    pub(crate) run: Option<crate::history::snapshot::Run>,
     /// Shows a warning to the person, if there is one to tell.
     pub(super) warn: fn(&str),
 }
@@ -35,17 +35,17 @@ pub(super) fn start(
         status.send(|| event::starting(&plan, None, None))?;
         return boundary::run_unconfined(command);
     };
-    let set_private_modes = compat::private_modes(&plan, spec);
+    let set_private_modes = environment::private_modes(&plan, spec);
     confine(spec)?;
 
     // The temporary directory can lie in scratch space, so it is made from inside.
-    let mut temp = compat::temp_for(&plan, spec);
+    let mut temp = environment::temp_for(&plan, spec);
     let gap = create_temp(&temp).err();
     if let Some((_, warning)) = &gap {
         warn(warning);
-        temp = compat::Temp::default();
+        temp = environment::Temp::default();
     }
-    boundary::set_variables(compat::variables(&plan, spec, &temp))
+    boundary::set_variables(environment::variables(&plan, spec, &temp))
         .step("set the command's variables")?;
     set_private_modes();
     observe()?;
@@ -55,7 +55,7 @@ pub(super) fn start(
 }
 
 /// Makes the temporary directory and its files, or gives the rule that will not hold and a warning.
-fn create_temp(temp: &compat::Temp) -> std::result::Result<(), (Unenforced, String)> {
+fn create_temp(temp: &environment::Temp) -> std::result::Result<(), (Unenforced, String)> {
     for creation in &temp.creations {
         let Some(failure) = boundary::create(creation).unwrap_or_else(Some) else { continue };
         // The directory comes first.

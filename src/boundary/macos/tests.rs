@@ -121,7 +121,7 @@ fn the_loaders_variables_and_the_command_come_back_as_they_were() {
 fn temporary_files_go_in_the_root() {
     let (_site, root) = checkout();
     let plan = resolve(&Policy::new(&root)).unwrap();
-    let temp = crate::extras::compat::temp_for(&plan, plan.spec().unwrap());
+    let temp = crate::launch::environment::temp_for(&plan, plan.spec().unwrap());
     assert_eq!(temp.creations[0].path, root.join(".inbounds-tmp"));
 }
 

@@ -53,7 +53,7 @@ impl Plan {
     /// times, so the one that sorts last is the latest.
     pub fn snapshots(&self) -> Option<PathBuf> {
         let store = &self.extras.snapshot.as_ref()?.store;
-        Some(crate::extras::snapshot::series(store, &self.root))
+        Some(crate::history::snapshot::series(store, &self.root))
     }
 }
 
@@ -109,7 +109,7 @@ impl Started {
         // Until the child is reaped, no other process can have its pid.
         #[cfg(target_os = "linux")]
         if self.child.try_wait().step(action)?.is_none() {
-            crate::extras::resident::request_stop(self.child.id() as i32).step(action)?;
+            crate::supervise::request_stop(self.child.id() as i32).step(action)?;
         }
         self.child.wait().step(action)
     }

@@ -3,7 +3,7 @@
 %global _build_id_links none
 
 Name: inbounds
-Version: 0.1.0
+Version: 0.2.0
 Release: 1%{?dist}
 Summary: Run a command that can write only inside its checkout
 # inbounds itself is MIT OR Apache-2.0. packaging/build adds the licences of what is linked in.
@@ -40,5 +40,8 @@ packaging/install %{buildroot}%{_prefix}
 %license %{_datadir}/licenses/inbounds
 
 %changelog
+* Sat Jan 02 2027 Inbounds maintainers <maintainers@users.noreply.inbounds.example> - 0.2.0-1
+- See CHANGELOG.md.
+
 * Fri Dec 25 2026 Inbounds maintainers <maintainers@users.noreply.inbounds.example> - 0.1.0-1
 - First release.

@@ -11,9 +11,9 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use super::channel::Channel;
-use super::forked::Forked;
 use super::signals::{Signals, is_readable};
 use super::sys;
+use crate::boundary::unix::child::Forked;
 use crate::error::describe;
 
 /// How long the front waits for the companion before it says what it is waiting for.

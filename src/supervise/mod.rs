@@ -9,7 +9,6 @@
 
 mod channel;
 mod companion;
-mod forked;
 mod front;
 mod job;
 mod keeper;
@@ -28,12 +27,12 @@ use rustix::process::{self, Signal};
 
 use self::companion::PendingCompanion;
 pub(crate) use self::companion::{Companion, EndOfRun};
-pub(crate) use self::forked::Forked;
 pub(crate) use self::front::Ending;
 use self::front::Front;
 use self::keeper::Keeper;
 use self::signals::Signals;
 pub(crate) use self::stop::request_stop;
+use crate::boundary::unix::sys::{exit, fork};
 use crate::error::{Result, Step, error};
 use crate::status::Status;
 
@@ -94,7 +93,7 @@ pub(crate) fn run(
         process::set_child_subreaper(Some(front)).step(action)?;
     }
 
-    if let Some(keeper) = sys::fork().step(action)? {
+    if let Some(keeper) = fork().step(action)? {
         drop((to_front, launch, status.0.take()));
         // Standard error stays, for the messages.
         sys::close_inherited(Some(libc::STDERR_FILENO));
@@ -112,12 +111,12 @@ pub(crate) fn run(
     drop(to_keeper);
     process::set_child_subreaper(Some(process::getpid())).step(action)?;
     let (mut go, mut wait_for_go) = UnixStream::pair().step(action)?;
-    let Some(command) = sys::fork().step(action)? else {
+    let Some(command) = fork().step(action)? else {
         drop((to_front, observer, companion, go));
         process::set_parent_process_death_signal(Some(Signal::KILL)).step(action)?;
         // Nothing may start while one signal to the job's group could still kill the keeper.
         if wait_for_go.read_exact(&mut [0]).is_err() {
-            sys::exit();
+            exit();
         }
         // `wait_for_go` stays open until `execve`, which tells the keeper that the command started.
         signals.restore().step(action)?;
@@ -136,5 +135,5 @@ pub(crate) fn run(
     // This fails only if the command's process has been killed, which the keeper will see.
     let _ = go.write_all(&[0]);
     keeper.run(kill_leftovers, timeout, &go, observer);
-    sys::exit()
+    exit()
 }

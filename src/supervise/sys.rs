@@ -5,24 +5,8 @@ use std::os::fd::RawFd;
 use std::{fs, io};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
-use rustix::process::Pid;
 
 use crate::boundary::linux::sys::checked;
-
-/// Gives the child's pid, or `None` in the child. The process must have one thread.
-pub(super) fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: every caller has one thread, so no lock is held in the child.
-    Ok(match unsafe { nix::unistd::fork() }? {
-        nix::unistd::ForkResult::Parent { child } => Pid::from_raw(child.as_raw()),
-        nix::unistd::ForkResult::Child => None,
-    })
-}
-
-/// Ends a forked process without the clean-up that is its parent's to do.
-pub(super) fn exit() -> ! {
-    // SAFETY: it runs no code of ours.
-    unsafe { libc::_exit(0) }
-}
 
 /// kill(2) by numbers, since neither `nix` nor `rustix` has names for the real-time signals.
 pub(super) fn kill(target: i32, signal: i32) {

@@ -12,6 +12,22 @@ use std::process::Command;
 
 use nix::sys::signal::{SigHandler, Signal, signal};
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::Pid;
+
+/// Gives the child's pid, or `None` in the child. The process must have one thread.
+pub(crate) fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: every caller has one thread, so no lock is held in the child.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        nix::unistd::ForkResult::Parent { child } => Pid::from_raw(child.as_raw()),
+        nix::unistd::ForkResult::Child => None,
+    })
+}
+
+/// Ends a forked process without the clean-up that is its parent's to do.
+pub(crate) fn exit() -> ! {
+    // SAFETY: it runs no code of ours.
+    unsafe { libc::_exit(0) }
+}
 
 /// Takes over a descriptor that the caller named, so that the command does not inherit it.
 /// Call it before opening anything that stays open, and once for each number.

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `run` | What a launch and a watcher ask of the store |
 //! | `take` | Saving a root together with its git directories |
-//! | `child`, `confine`, `crew` | The process and the threads that do the work |
+//! | `confine`, `crew` | The threads that do the work |
 //! | `id`, `store`, `record` | A series on disk: its names, its lock, and what it records |
 //! | `retention` | Which snapshots are thinned, and which of a git directory's are still needed |
 //! | `pass` | One walk over the tree, which compares it with the last snapshot or copies it |
@@ -18,8 +18,6 @@
 //! | `ledger` | Which files are known to equal their copies, so that they need not be read |
 //! | `content`, `directory` | The system calls for files and for directories |
 
-#[cfg(unix)]
-mod child;
 #[cfg(unix)]
 pub(super) mod confine;
 #[cfg(unix)]
@@ -49,8 +47,6 @@ mod run;
 pub(super) mod selection;
 #[cfg(unix)]
 pub(super) mod store;
-#[cfg(target_os = "linux")]
-mod sys;
 #[cfg(unix)]
 pub(super) mod take;
 

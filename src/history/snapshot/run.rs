@@ -4,13 +4,13 @@ use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use super::child::in_child;
 use super::confine::confined;
 use super::id::{self, SnapshotKind};
 use super::progress::{Meter, Progress};
 use super::record::{ProcessMark, RunEntry};
 use super::store::{LockedSeries, Series};
 use super::{Run, Subject, retention, series};
+use crate::boundary::unix::child::in_child;
 use crate::error::Result;
 use crate::text::Word;
 

@@ -22,9 +22,10 @@ use serde::{Deserialize, Serialize};
 
 use super::lookup;
 use super::view::CommandView;
+use crate::boundary::unix::child::in_child;
 use crate::boundary::{Access, Spec};
 use crate::error::{Error, Result, Step, error};
-use crate::supervise::{EndOfRun, Forked};
+use crate::supervise::EndOfRun;
 use crate::text::{Word, lossless, quote};
 
 /// How often every rule is looked at where inotify cannot be used.
@@ -186,15 +187,11 @@ impl WatchedRule {
 
     /// There is no way back from the command's namespaces, so a child goes there.
     fn put_back(&self, path: &Path, view: &CommandView) -> Result<()> {
-        let child = Forked::start(|| {
+        in_child(|| {
             // Its descriptors lead to the host's files, so the command must not trace it.
             set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")?;
             view.namespaces.join()?.restrict(path, self.access)
-        });
-        let child = child.step("start a process")?;
-        let answer = child.answer();
-        child.reap();
-        answer.unwrap_or_else(|| Err(error!(Setup, "the process that was mounting it died")))
+        })
     }
 }
 

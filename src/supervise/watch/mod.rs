@@ -31,10 +31,11 @@ use self::displaced::{Displaced, GrantedFiles};
 use self::view::CommandView;
 pub(crate) use self::view::Handover;
 use crate::boundary::Spec;
+use crate::boundary::unix::child::Forked;
 use crate::error::{Result, Step, describe};
 use crate::history::snapshot::Run;
 use crate::plan::Plan;
-use crate::supervise::{Companion, EndOfRun, Forked};
+use crate::supervise::{Companion, EndOfRun};
 use crate::text::Word;
 
 /// Gives the watcher, and what the command's process must confine itself with. `None` means that

@@ -5,15 +5,42 @@ use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
+use nix::sys::signal::Signal;
 use rustix::process::{self, Pid, WaitOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::sys;
+use crate::error::{Result, Step, error};
+
+/// Does `work` in a copy of this process, which must have one thread, and gives its answer. The
+/// work may start threads or confine itself. On Linux, the child dies with this process.
+pub(crate) fn in_child<T: Serialize + DeserializeOwned>(
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let parent = process::getpid();
+    let child = Forked::start(|| {
+        #[cfg(target_os = "linux")]
+        let _ = process::set_parent_process_death_signal(Some(process::Signal::KILL));
+        if process::getppid() != Some(parent) {
+            sys::exit();
+        }
+        work()
+    });
+    let child = child.step("start a process")?;
+    let (answer, signal) = (child.answer(), child.reap());
+    answer.unwrap_or_else(|| {
+        let how = match signal {
+            Some(signal) => format!("was killed by {signal}"),
+            None => "ended without an answer".to_owned(),
+        };
+        Err(error!(Setup, "a child process of inbounds {how}; check ulimit, and try again"))
+    })
+}
 
 /// A child process that sends one answer and exits.
 pub(crate) struct Forked<T> {
-    pub(super) pid: Pid,
+    pub(crate) pid: Pid,
     answer: UnixStream,
     kind: PhantomData<T>,
 }
@@ -25,7 +52,7 @@ impl<T: Serialize + DeserializeOwned> Forked<T> {
     }
 
     /// As `start`. The child drops `parents_own` first, and the parent gets it back.
-    pub(super) fn start_without<O>(
+    pub(crate) fn start_without<O>(
         parents_own: O,
         work: impl FnOnce() -> T,
     ) -> (io::Result<Self>, O) {
@@ -50,9 +77,12 @@ impl<T: Serialize + DeserializeOwned> Forked<T> {
         serde_json::from_str(&line).ok()
     }
 
-    /// Waits for the child to exit.
-    pub(crate) fn reap(self) {
-        let _ = process::waitpid(Some(self.pid), WaitOptions::empty());
+    /// Waits for the child to exit, and gives the signal that killed it. Where `SIGCHLD` is
+    /// ignored, the kernel does not say which that was.
+    pub(crate) fn reap(self) -> Option<Signal> {
+        let wait = || process::waitpid(Some(self.pid), WaitOptions::empty());
+        let (_, status) = rustix::io::retry_on_intr(wait).ok()??;
+        status.terminating_signal()?.try_into().ok()
     }
 }
 

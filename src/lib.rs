@@ -25,7 +25,8 @@
 //!
 //! A process with several threads cannot confine itself soundly, so each command starts in a
 //! helper that confines itself and then becomes the command. The helper is your own binary if its
-//! `main` starts with [`init`], and otherwise the installed `inbounds`.
+//! `main` starts with [`init`], and otherwise the installed `inbounds`, which must be of the same
+//! version as the library.
 //!
 //! After a run with [`Policy::snapshot`], `History` shows what the run changed and takes it back.
 //!

@@ -140,4 +140,43 @@ pub(crate) mod lossless {
     ) -> Result<T, D::Error> {
         Ok(super::from_bytes(CString::deserialize(from)?.as_bytes()).into())
     }
+
+    /// The same for several paths.
+    pub(crate) mod list {
+        use std::path::PathBuf;
+
+        use serde::{Deserialize, Deserializer, Serializer};
+
+        use crate::text::Word;
+
+        pub(crate) fn serialize<S: Serializer>(all: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
+            to.collect_seq(all.iter().map(|path| Word(path.into())))
+        }
+
+        pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+            from: D,
+        ) -> Result<Vec<PathBuf>, D::Error> {
+            Ok(Vec::<Word>::deserialize(from)?.into_iter().map(|word| word.0.into()).collect())
+        }
+    }
+
+    /// The same for a path that may be missing.
+    pub(crate) mod optional {
+        use std::path::PathBuf;
+
+        use serde::{Deserializer, Serializer};
+
+        pub(crate) fn serialize<S: Serializer>(
+            path: &Option<PathBuf>,
+            to: S,
+        ) -> Result<S::Ok, S::Error> {
+            super::list::serialize(path.as_slice(), to)
+        }
+
+        pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+            from: D,
+        ) -> Result<Option<PathBuf>, D::Error> {
+            Ok(super::list::deserialize(from)?.pop())
+        }
+    }
 }

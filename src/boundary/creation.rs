@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Kind;
 use crate::text::lossless;
 
-/// A file or directory to make, along with its missing parents. The serialized form is released,
-/// so later helpers must read it as it is.
+/// A file or directory to make, along with its missing parents.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Creation {
@@ -18,17 +17,15 @@ pub(crate) struct Creation {
     pub(crate) content: Option<String>,
     pub(crate) mode: u16,
     /// The launch goes on if the path cannot be made.
-    #[serde(rename = "incidental")]
     pub(crate) is_optional: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    owned_like_parent: bool,
+    pub(crate) is_owned_like_parent: bool,
 }
 
 impl Creation {
     /// A private path that belongs to the caller. The launch is refused if it cannot be made.
     pub(crate) fn private(path: PathBuf, content: Option<String>) -> Self {
         let mode = if content.is_some() { 0o600 } else { 0o700 };
-        Self { path, content, mode, is_optional: false, owned_like_parent: false }
+        Self { path, content, mode, is_optional: false, is_owned_like_parent: false }
     }
 
     /// A path that root gives to the owner of its parent directory, so that root leaves nothing in
@@ -39,12 +36,7 @@ impl Creation {
         mode: u16,
         is_optional: bool,
     ) -> Self {
-        Self { path, content, mode, is_optional, owned_like_parent: !is_optional }
-    }
-
-    /// In the serialized form, being optional implies this.
-    pub(crate) fn is_owned_like_parent(&self) -> bool {
-        self.owned_like_parent || self.is_optional
+        Self { path, content, mode, is_optional, is_owned_like_parent: true }
     }
 
     pub(crate) fn kind(&self) -> Kind {

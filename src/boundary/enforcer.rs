@@ -25,7 +25,8 @@ impl Platform {
 }
 
 /// A mode other than `auto`: the choice has been made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Layers {
     Full,
     Landlock,
@@ -66,7 +67,7 @@ impl Layers {
 }
 
 /// A platform with its layers. What those can and cannot enforce is said here and nowhere else.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Enforcer {
     pub(crate) platform: Platform,
     pub(crate) layers: Layers,

@@ -16,7 +16,6 @@ pub struct Rule {
     pub(crate) path: PathBuf,
     pub(crate) access: Access,
     pub(crate) origin: String,
-    #[serde(rename = "object")]
     pub(crate) target: Target,
 }
 
@@ -57,7 +56,6 @@ impl Display for Rule {
 
 /// What the boundary must find at a rule's path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "SerializedTarget", from = "SerializedTarget")]
 pub(crate) enum Target {
     /// This very object.
     Existing(Object),
@@ -73,41 +71,6 @@ impl Target {
             Self::Existing(Object { kind, .. }) | Self::ToCreate(kind) => *kind,
             Self::InOverlay(Some(_)) => Kind::File,
             Self::InOverlay(None) => Kind::Directory,
-        }
-    }
-}
-
-/// A released format: later helpers must read it as it is.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct SerializedTarget {
-    kind: Kind,
-    /// Null for what does not exist yet.
-    id: Option<(u64, u64)>,
-    /// The content of what is made in an overlay. For a directory it is empty.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    in_overlay: Option<String>,
-}
-
-impl From<Target> for SerializedTarget {
-    fn from(target: Target) -> Self {
-        let kind = target.kind();
-        let (id, in_overlay) = match target {
-            Target::Existing(object) => (Some(object.id), None),
-            Target::ToCreate(_) => (None, None),
-            Target::InOverlay(content) => (None, Some(content.unwrap_or_default())),
-        };
-        Self { kind, id, in_overlay }
-    }
-}
-
-impl From<SerializedTarget> for Target {
-    fn from(SerializedTarget { kind, id, in_overlay }: SerializedTarget) -> Self {
-        match (id, in_overlay) {
-            (Some(id), _) => Self::Existing(Object { kind, id }),
-            (None, None) => Self::ToCreate(kind),
-            (None, Some(_)) if kind == Kind::Directory => Self::InOverlay(None),
-            (None, content) => Self::InOverlay(content),
         }
     }
 }

@@ -2,19 +2,21 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Access, Enforcer, Isolation, Kind, Layers, Place, Rule};
+use super::{Access, Enforcer, Isolation, Kind, Layers, Place, Platform, Rule};
 use crate::error::{Result, error};
 use crate::paths::{order, within};
-use crate::text::quote;
+use crate::text::{lossless, quote};
 
 /// The source that our own overlays and scratch space are mounted with.
 pub(crate) const OUR_SOURCE: &str = "inbounds";
 
 /// It is built once and never edited.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Spec {
+    #[serde(with = "lossless")]
     pub(crate) root: PathBuf,
     pub(crate) enforcer: Enforcer,
     /// In the order of `paths::order`, which puts everything beneath a path right after it.
@@ -25,6 +27,7 @@ pub(crate) struct Spec {
     pub(crate) cover_proc: bool,
     pub(crate) copies: Vec<OwnCopy>,
     /// The host's mount points beneath overlays. The kernel makes no overlay across one.
+    #[serde(with = "lossless::list")]
     pub(crate) host_mounts: Vec<PathBuf>,
     pub(crate) isolate: Vec<Isolation>,
     pub(crate) seccomp: bool,
@@ -75,10 +78,21 @@ impl Spec {
     }
 
     /// Refuses what no policy resolves to. A serialized plan can hold anything.
-    pub(crate) fn check(&self) -> Result<()> {
+    pub(crate) fn deserialize_checked<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> std::result::Result<Self, D::Error> {
+        let spec = Self::deserialize(from)?;
+        spec.check().map_err(serde::de::Error::custom)?;
+        Ok(spec)
+    }
+
+    fn check(&self) -> Result<()> {
         let refuse = |path: &Path, why: &str| {
             Err(error!(Usage, "the plan is not one that inbounds made: {} {why}", quote(path)))
         };
+        if self.enforcer.platform != Platform::HOST {
+            return refuse(&self.root, "is on another platform");
+        }
         for (index, Rule { path, access, .. }) in self.rules.iter().enumerate() {
             let in_writable = path.parent().is_some_and(|parent| {
                 self.rules_above(parent).any(|outer| outer.access.is_writable())

@@ -35,7 +35,7 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
         .collect();
     let time = |time: Option<Duration>| time.map(|time| format_duration(time).to_string());
     let (checkpoint_every, timeout) =
-        (time(plan.extras.checkpoint_every), time(plan.extras.timeout));
+        (time(plan.options.checkpoint_every), time(plan.options.timeout));
     if json {
         let skipped = plan.skipped.iter().map(|Skipped { path, access, origin }| {
             with_path(json!({"access": access, "origin": origin}), "path", path)
@@ -52,9 +52,9 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
             "isolate": isolate,
             "seccomp": seccomp,
             "env": env.collect::<Value>(),
-            "kill_leftovers": plan.extras.kill_leftovers,
+            "kill_leftovers": plan.options.kill_leftovers,
             "snapshot": null,
-            "watch": plan.extras.watch,
+            "watch": plan.options.watch,
             "checkpoint_every": checkpoint_every,
             "timeout": timeout,
             "skipped": skipped.collect::<Value>(),
@@ -77,7 +77,7 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
     let own_filters = spec.iter().flat_map(|spec| &spec.filters).map(|_| "--seccomp-fd");
     let filters = seccomp.then_some("built-in").into_iter().chain(own_filters);
     let watch = match checkpoint_every {
-        _ if !plan.extras.watch => None,
+        _ if !plan.options.watch => None,
         Some(interval) => Some(format!("on, with a checkpoint every {interval}")),
         None => Some("on, with no checkpoints".to_owned()),
     };
@@ -85,7 +85,7 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
         ("devices", devices().map(|path| quote(path).to_string()).collect()),
         ("isolate", isolate.iter().map(|what| what.name().into()).collect()),
         ("seccomp", filters.map(String::from).collect()),
-        ("leftovers", plan.extras.kill_leftovers.then(|| "killed".into()).into_iter().collect()),
+        ("leftovers", plan.options.kill_leftovers.then(|| "killed".into()).into_iter().collect()),
         ("snapshot", plan.snapshots().iter().map(|path| quote(path).to_string()).collect()),
         ("watch", watch.into_iter().collect()),
         ("timeout", timeout.into_iter().collect()),

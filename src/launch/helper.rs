@@ -15,12 +15,12 @@ use crate::plan::Plan;
 use crate::status::Status;
 use crate::text::Word;
 
-/// The first argument of a helper. The second is the descriptor of its channel.
+/// The first argument of a helper. The second is the descriptor of its channel, and the third is
+/// the version of the library that started it.
 #[cfg(unix)]
 pub(crate) const SENTINEL: &str = "--inbounds-helper";
 
-/// What a caller sends before it closes its side of the channel. Events come back. A later release
-/// must read it as it is, for the reason that `plan::wire` gives.
+/// What a caller sends before it closes its side of the channel. Events come back.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct HelperRequest {
@@ -32,7 +32,6 @@ pub(crate) struct HelperRequest {
     pub(crate) clear_environment: bool,
     pub(crate) environment: Vec<(Word, Option<Word>)>,
     /// The caller reads the warnings in the event, so what draws one need not stop the launch.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) reads_warnings: bool,
 }
 
@@ -109,14 +108,22 @@ mod unix {
         let mut bytes = Vec::new();
         status.0.insert(channel).read_to_end(&mut bytes).step("read the plan")?;
         // The caller gets every refusal as an `Err`, so the command's stderr stays clean.
-        let code = carry_out(&bytes, status).unwrap_or_else(|error| {
+        let code = carry_out(arguments.get(1), &bytes, status).unwrap_or_else(|error| {
             status.refuse(&error);
             error.exit_status()
         });
         std::process::exit(code.into())
     }
 
-    fn carry_out(bytes: &[u8], status: &mut Status) -> Result<u8> {
+    fn carry_out(version: Option<&OsString>, bytes: &[u8], status: &mut Status) -> Result<u8> {
+        let ours = env!("CARGO_PKG_VERSION");
+        if version.is_none_or(|version| version != ours) {
+            return Err(error!(
+                Setup,
+                "the helper is inbounds {ours}, and the program was built with another version; \
+                 use the same version for both, or call inbounds::init() first in main"
+            ));
+        }
         // From here on the environment is changed and the process is forked and confined, and
         // none of that is sound beside another thread.
         if sys::has_other_threads() {
@@ -126,20 +133,15 @@ mod unix {
                  main, before any runtime starts, or name an installed inbounds with Policy::helper"
             ));
         }
-        let request: HelperRequest = serde_json::from_slice(bytes).map_err(|cause| {
-            let version = env!("CARGO_PKG_VERSION");
-            error!(
-                Setup,
-                "the helper, inbounds {version}, cannot read the plan ({cause}); upgrade it"
-            )
-        })?;
+        let request: HelperRequest = serde_json::from_slice(bytes)
+            .map_err(|cause| error!(Setup, "the helper cannot read the plan: {cause}"))?;
         if request.command.is_empty() {
             request.plan.spec().map(boundary::rehearse).transpose()?;
             return status.send(|| event::starting(&request.plan, None, None)).map(|()| 0);
         }
 
         let is_name = |name: &OsStr| !name.is_empty() && !name.as_encoded_bytes().contains(&b'=');
-        let from_policy = request.plan.extras.variables.iter().map(|setting| &setting.name);
+        let from_policy = request.plan.options.variables.iter().map(|setting| &setting.name);
         let mut names = request.environment.iter().map(|(name, _)| name).chain(from_policy);
         if let Some(name) = names.find(|name| !is_name(&name.0)) {
             return Err(error!(Usage, "{} is not the name of a variable", quote(&name.0)));

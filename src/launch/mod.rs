@@ -47,7 +47,7 @@ pub(crate) fn resolve(
                 .to_owned(),
         );
     }
-    let is_thorough = purpose == Purpose::DryRun || plan.extras.snapshot.is_some();
+    let is_thorough = purpose == Purpose::DryRun || plan.options.snapshot.is_some();
     plan.warnings.extend(warnings::find(&plan, is_thorough));
     Ok(plan)
 }

@@ -18,7 +18,7 @@ pub(crate) fn resolve_as(policy: &Policy, layers: Layers) -> Result<Plan> {
     }
     // A time limit also applies to a project that opted out.
     if plan.is_contained() || plan.spec().is_none() {
-        require_linux(Platform::HOST, &plan.extras)?;
+        require_linux(Platform::HOST, &plan.options)?;
     }
     Ok(plan)
 }

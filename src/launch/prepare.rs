@@ -40,7 +40,7 @@ pub(crate) fn prepare(
     let Audience { warn, progress } = audience.unwrap_or(Audience::SILENT);
     let mut plan = create_paths(plan, can_warn)?;
     let mut run = None;
-    if let (Some(spec), Some(snapshots)) = (plan.spec(), &plan.extras.snapshot) {
+    if let (Some(spec), Some(snapshots)) = (plan.spec(), &plan.options.snapshot) {
         let layers = spec.layers();
         let subject = subject(&plan, spec, snapshots);
         let (launched, warnings) = snapshot::launch(subject, program, progress)?;
@@ -80,7 +80,7 @@ fn create_paths(mut plan: Plan, can_warn: bool) -> Result<Plan> {
 
 /// The fresh plan, with the warnings of both. It must be about the trees that were saved.
 fn replace(stale: Plan, mut fresh: Plan) -> Result<Plan> {
-    if (&fresh.root, &fresh.extras.snapshot) != (&stale.root, &stale.extras.snapshot) {
+    if (&fresh.root, &fresh.options.snapshot) != (&stale.root, &stale.options.snapshot) {
         return Err(error!(
             Path,
             "{}, its git directory or the store was replaced during the snapshot; try again",

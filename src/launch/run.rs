@@ -6,7 +6,7 @@ use super::Prepared;
 use super::start::start;
 use crate::boundary::{self, Platform};
 use crate::error::{Error, Result, error};
-use crate::plan::Extras;
+use crate::plan::LaunchOptions;
 use crate::status::Status;
 #[cfg(target_os = "linux")]
 use crate::supervise::{self, watch};
@@ -26,7 +26,7 @@ pub(crate) fn run(
     status: &mut Status,
     console: Option<Console>,
 ) -> Result<u8> {
-    match resident_flag(&prepared.plan.extras) {
+    match resident_flag(&prepared.plan.options) {
         None => start(prepared, command, status, boundary::confine, || Ok(()))
             .map(|never| match never {}),
         #[cfg(target_os = "linux")]
@@ -40,18 +40,18 @@ pub(crate) fn run(
 }
 
 /// A flag that makes inbounds stay with the command, if the plan has one.
-fn resident_flag(extras: &Extras) -> Option<&'static str> {
-    match extras {
-        Extras { timeout: Some(_), .. } => Some("--timeout"),
-        Extras { kill_leftovers: true, .. } => Some("--kill-leftovers"),
-        Extras { watch: true, .. } => Some("--watch"),
-        Extras { .. } => None,
+fn resident_flag(options: &LaunchOptions) -> Option<&'static str> {
+    match options {
+        LaunchOptions { timeout: Some(_), .. } => Some("--timeout"),
+        LaunchOptions { kill_leftovers: true, .. } => Some("--kill-leftovers"),
+        LaunchOptions { watch: true, .. } => Some("--watch"),
+        LaunchOptions { .. } => None,
     }
 }
 
 /// Refuses what only Linux has the resident processes for.
-pub(super) fn require_linux(platform: Platform, extras: &Extras) -> Result<()> {
-    match resident_flag(extras) {
+pub(super) fn require_linux(platform: Platform, options: &LaunchOptions) -> Result<()> {
+    match resident_flag(options) {
         Some(flag) if platform != Platform::Linux => Err(needs_linux(flag)),
         _ => Ok(()),
     }
@@ -82,14 +82,14 @@ pub(crate) fn stay(
     let on_terminal = console.filter(|console| (console.is_terminal)()).map(|console| console.say);
     let (companion, handover) =
         watch::prepare(&prepared.plan, prepared.run.take(), on_terminal)?.unzip();
-    let extras = &prepared.plan.extras;
+    let options = &prepared.plan.options;
     let duties = supervise::Duties {
-        flag: match resident_flag(extras) {
+        flag: match resident_flag(options) {
             Some(flag) if observer.is_none() => flag,
             _ => "--explain",
         },
-        kill_leftovers: extras.kill_leftovers || extras.timeout.is_some(),
-        timeout: extras.timeout,
+        kill_leftovers: options.kill_leftovers || options.timeout.is_some(),
+        timeout: options.timeout,
         observer,
         companion,
     };
@@ -114,15 +114,21 @@ mod tests {
     #[test]
     fn macos_refuses_each_flag_that_needs_the_resident_processes() {
         let timeout = Some(std::time::Duration::from_secs(1));
-        for (flag, extras) in [
-            ("--watch", Extras { watch: true, ..Extras::default() }),
-            ("--kill-leftovers", Extras { kill_leftovers: true, ..Extras::default() }),
-            ("--timeout", Extras { timeout, kill_leftovers: true, ..Extras::default() }),
+        for (flag, options) in [
+            ("--watch", LaunchOptions { watch: true, ..LaunchOptions::default() }),
+            (
+                "--kill-leftovers",
+                LaunchOptions { kill_leftovers: true, ..LaunchOptions::default() },
+            ),
+            (
+                "--timeout",
+                LaunchOptions { timeout, kill_leftovers: true, ..LaunchOptions::default() },
+            ),
         ] {
-            let refusal = require_linux(Platform::MacOs, &extras).unwrap_err().to_string();
+            let refusal = require_linux(Platform::MacOs, &options).unwrap_err().to_string();
             assert_eq!(refusal, format!("{flag} needs Linux; drop it"));
-            require_linux(Platform::Linux, &extras).unwrap();
+            require_linux(Platform::Linux, &options).unwrap();
         }
-        require_linux(Platform::MacOs, &Extras::default()).unwrap();
+        require_linux(Platform::MacOs, &LaunchOptions::default()).unwrap();
     }
 }

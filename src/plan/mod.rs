@@ -15,7 +15,6 @@ pub(crate) mod restrictions;
 mod site;
 mod spelling;
 mod verdict;
-mod wire;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -38,31 +37,39 @@ pub(crate) const TEMP_IN_GIT: &str = "inbounds-tmp";
 /// been replaced since, spawning fails, and the policy must be resolved again. A symlink that is
 /// not itself a rule is not looked at again: the rule stays on what it led to.
 ///
-/// Its serialized form is how a plan reaches the helper. The fields are not for other readers. A
-/// malformed one is refused, but trust it no more than a policy: it can grant a directory or opt out.
+/// Its serialized form is how a plan reaches the helper, and only the same version of inbounds
+/// reads it. A malformed one is refused, but trust it no more than a policy: it can grant a
+/// directory or opt out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(into = "wire::SerializedPlan", try_from = "wire::SerializedPlan")]
+#[serde(deny_unknown_fields)]
 pub struct Plan {
+    #[serde(with = "lossless")]
     pub(crate) root: PathBuf,
     pub(crate) state: State,
     /// What a launch makes on the host before it confines the command.
     pub(crate) creations: Vec<Creation>,
     pub(crate) unenforced: Vec<Unenforced>,
-    pub(crate) extras: Extras,
+    pub(crate) options: LaunchOptions,
     /// The paths of the user's own rules, redundant ones included.
+    #[serde(with = "lossless::list")]
     pub(crate) named: Vec<PathBuf>,
+    #[serde(with = "lossless::optional")]
     pub(crate) home: Option<PathBuf>,
     // The rest is for the caller, and does not reach the helper.
+    #[serde(skip)]
     pub(crate) skipped: Vec<Skipped>,
+    #[serde(skip)]
     pub(crate) warnings: Vec<String>,
+    #[serde(skip)]
     pub(crate) helper: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum State {
-    Contained(Spec),
+    Contained(#[serde(deserialize_with = "Spec::deserialize_checked")] Spec),
     /// `policy` is the file that says so, and `mode` the one that was asked for.
     OptedOut {
+        #[serde(with = "lossless")]
         policy: PathBuf,
         mode: Mode,
     },
@@ -70,24 +77,19 @@ pub(crate) enum State {
 
 /// What a launch does besides confining the command.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Extras {
+#[serde(deny_unknown_fields)]
+pub(crate) struct LaunchOptions {
     pub(crate) variables: Vec<Setting>,
     /// An inherited variable is removed if its name starts with one of these.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) removed_prefixes: Vec<String>,
     pub(crate) kill_leftovers: bool,
     pub(crate) snapshot: Option<Snapshots>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) watch: bool,
     /// For `watch`: the symlinks through which hidden paths were named. What replaces one is hidden.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) links_to_hidden: Vec<Word>,
     /// The time between checkpoints. `None` where there are none, as without `watch` or `snapshot`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) checkpoint_every: Option<Duration>,
     /// With a time limit, `kill_leftovers` is set too.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) timeout: Option<Duration>,
 }
 
@@ -116,7 +118,7 @@ impl Plan {
             state,
             creations: Vec::new(),
             unenforced: Vec::new(),
-            extras: Extras::default(),
+            options: LaunchOptions::default(),
             skipped: Vec::new(),
             warnings: Vec::new(),
             named: Vec::new(),

@@ -7,7 +7,7 @@ use super::decide::decide;
 use super::grants::{Grants, IfRefused, devices};
 use super::restrictions::{Inputs, Restrictions};
 use super::site::Site;
-use super::{Extras, Plan, Setting, Snapshots, State, outcome, projects};
+use super::{LaunchOptions, Plan, Setting, Snapshots, State, outcome, projects};
 use crate::boundary::{Access, Enforcer, Isolation, Kind, Obstacle, Platform, Spec, access_under};
 use crate::error::{Result, error};
 use crate::host::Resolver;
@@ -56,8 +56,12 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
         let state = State::OptedOut { policy: file, mode: policy.mode };
         // The time limit holds even after an opt-out, because a caller that set one relies on it.
         let timeout = selection.timeout()?;
-        let extras = Extras { timeout, kill_leftovers: timeout.is_some(), ..Extras::default() };
-        return Ok(Plan { extras, warnings, home, helper, ..Plan::new(root, state) });
+        let options = LaunchOptions {
+            timeout,
+            kill_leftovers: timeout.is_some(),
+            ..LaunchOptions::default()
+        };
+        return Ok(Plan { options, warnings, home, helper, ..Plan::new(root, state) });
     }
     let cover_proc = enforcer.platform == Platform::Linux && devices::owns_proc();
     let with_gpu = selection.preset_with(Computed::GpuDevices).is_some();
@@ -114,28 +118,29 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
     });
     creations.sort_by(|a, b| (&a.path, &a.content).cmp(&(&b.path, &b.content)));
     creations.dedup();
-    let mut extras = extras(policy, &selection, snapshot, &mut warnings)?;
+    let mut options = launch_options(policy, &selection, snapshot, &mut warnings)?;
     for (link, path) in links_to_hidden {
         if spec.access_at(&path) == Access::Hide && !spec.access_at(&link).conceals() {
-            extras.links_to_hidden.push(Word(link.into()));
+            options.links_to_hidden.push(Word(link.into()));
         }
     }
     let state = State::Contained(spec);
-    Ok(Plan { root, state, creations, unenforced, extras, skipped, warnings, named, home, helper })
+    Ok(Plan { root, state, creations, unenforced, options, skipped, warnings, named, home, helper })
 }
 
-fn extras(
+fn launch_options(
     policy: &Policy,
     selection: &Selection<'_>,
     snapshot: Option<Snapshots>,
     warnings: &mut Vec<String>,
-) -> Result<Extras> {
+) -> Result<LaunchOptions> {
     let (watch, timeout) = (selection.watch(), selection.timeout()?);
     let kill_leftovers = selection.kill_leftovers() || timeout.is_some();
-    let mut extras = Extras { kill_leftovers, snapshot, watch, timeout, ..Extras::default() };
+    let mut options =
+        LaunchOptions { kill_leftovers, snapshot, watch, timeout, ..LaunchOptions::default() };
     let interval = selection.checkpoint_every()?;
-    if watch && extras.snapshot.is_some() {
-        extras.checkpoint_every = interval;
+    if watch && options.snapshot.is_some() {
+        options.checkpoint_every = interval;
     } else if policy.settings.checkpoint_every.flatten().is_some() {
         return Err(error!(
             Usage,
@@ -153,11 +158,11 @@ fn extras(
             ));
         }
         match prefix {
-            Some(prefix) => extras.removed_prefixes.push(prefix.to_owned()),
-            None => extras.variables.push(Setting { name: Word(name.into()), pieces }),
+            Some(prefix) => options.removed_prefixes.push(prefix.to_owned()),
+            None => options.variables.push(Setting { name: Word(name.into()), pieces }),
         }
     }
-    Ok(extras)
+    Ok(options)
 }
 
 /// A run can put a symlink in place of a directory that `..` leaves, and so send a path elsewhere.

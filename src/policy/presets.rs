@@ -14,8 +14,7 @@ macro_rules! files {
     };
 }
 
-/// Each name with its text, which is parsed only when it is asked for. A new one goes at the end,
-/// since `is_reserved` counts from the start.
+/// Each name with its text, which is parsed only when it is asked for.
 const BUILT_IN: &[(&str, &str)] = files!(".json":
     "git" "git-strict" "cargo" "npm" "pip" "uv" "go" "gpu"
     "codex" "opencode" "claude" "gemini" "copilot" "aider"
@@ -191,14 +190,6 @@ impl<'a> Catalogue<'a> {
 fn parse(name: &str, text: &str) -> Result<Section> {
     json::parse_as(SectionKind::BuiltIn, text)
         .map_err(|cause| error!(Policy, "the built-in preset {name} is broken: {cause}"))
-}
-
-/// Whether a policy that defines `name` could take a restriction away by doing so, and is refused
-/// for that where it cannot be protected. These are the first release's names. Adding a later one
-/// would get a policy refused that had chosen the name first.
-pub(super) fn is_reserved(name: &str) -> bool {
-    const FIRST_RELEASE: usize = 14;
-    BUILT_IN[..FIRST_RELEASE].iter().any(|(known, _)| *known == name)
 }
 
 pub(super) fn is_built_in(name: &str) -> bool {

@@ -236,7 +236,7 @@ impl<'a> Selection<'a> {
         let own = || self.sections.iter().filter(|(from, _)| std::ptr::eq(*from, file));
         let defined: Vec<String> = self.defined_by(file).map(str::to_owned).collect();
         if own().any(|(_, section)| section.grants())
-            || defined.iter().any(|name| presets::is_reserved(name))
+            || defined.iter().any(|name| presets::is_built_in(name))
         {
             return Ok(true);
         }

@@ -192,20 +192,23 @@ fn a_plan_survives_serialization_and_a_forged_one_does_not() {
         assert_eq!(serde_json::to_string(&plan).unwrap(), text);
         let order = |plan: &str| {
             let order = format!(
-                r#"{{"plan": {plan}, "command": ["op", "create", "$O/new"], "clear_environment": false, "environment": []}}"#
+                r#"{{"plan": {plan}, "command": ["op", "create", "$O/new"], "clear_environment": false, "environment": [], "reads_warnings": false}}"#
             );
             f.write("$W/events", f.expand(&order));
-            f.sh("inbounds --inbounds-helper 5 5<>$W/events")
+            f.sh(concat!(
+                "inbounds --inbounds-helper 5 ",
+                env!("CARGO_PKG_VERSION"),
+                " 5<>$W/events"
+            ))
         };
         assert_eq!(order(&text).exits(0, "").out, "EROFS");
         let rule = |path: &str| {
             format!(
-                r#""rules":[{{"path":"{path}","access":"write","origin":"flag","object":{{"kind":"directory","id":null}}}},"#
+                r#""rules":[{{"path":"{path}","access":"write","origin":"flag","target":{{"ToCreate":"directory"}}}},"#
             )
         };
         for (old, new) in [
-            (r#""mode":"full""#, r#""mode":"auto""#),
-            (r#""mode":"full""#, r#""mode":"landlock""#),
+            (r#""layers":"full""#, r#""layers":"landlock""#),
             (r#""linux""#, r#""other""#),
             (r#""rules":["#, &rule("/")),
             (r#""rules":["#, &rule("/bin/..")),
@@ -270,25 +273,16 @@ fn an_opt_out_shows_in_the_plan() {
     });
 }
 
-/// A program built with an earlier library must keep working with a later helper. Never edit this order.
 #[test]
-fn the_helper_obeys_the_first_releases_orders_and_refuses_what_it_does_not_know() {
-    const ORDER: &str = r#"{"plan": {"root": "$R", "platform": "linux", "mode": "full", "opt_out": null,
-        "rules": [{"path": "$R", "access": "write", "origin": "root", "object": {"kind": "directory", "id": null}}],
-        "devices": [], "cover_proc": true, "copies": [], "unenforced": [], "isolate": ["network"], "seccomp": true, "filters": [],
-        "creations": [{"path": "$R/made", "content": "x", "mode": 384, "incidental": false}]},
-        "command": ["sh", [45, 99], "cat made; op create $A/new"], "clear_environment": false, "environment": [["A", "$O"]]}"#;
-    with_policy(|f, _| {
-        let obey = |order: &str| {
-            f.write("$W/events", f.expand(order));
-            f.sh("inbounds --inbounds-helper 5 5<>$W/events")
-        };
-        assert_eq!(obey(ORDER).exits(0, "").out, "xEROFS");
-        assert_eq!(
-            obey(&ORDER.replace(r#""seccomp""#, r#""future": 1, "seccomp""#)).exits(125, "").out,
-            ""
-        );
-        assert!(f.read("$W/events").contains("upgrade it"));
+fn a_helper_of_another_version_refuses() {
+    with_policy(|f, policy| {
+        let script = format!("#!/bin/sh\nexec {} $1 $2 0.0.1\n", tools()[0].display());
+        f.write("$W/helper.txt", script);
+        f.ok("install $W/helper.txt $W/helper");
+        let plan = policy.helper(f.path("$W/helper")).resolve().unwrap();
+        let refusal = plan.command("touch").arg(f.path("ran")).spawn().unwrap_err();
+        assert!(refusal.to_string().contains("use the same version"), "{refusal}");
+        assert!(!f.path("ran").exists());
     });
 }
 

@@ -83,18 +83,10 @@ fn a_writable_policy_may_not_set_variables_or_create_files() {
             r#"{"snapshot": "$O/dir"}"#,
             r#"{"protect": [{"path": "~/.profile", "if_missing": "create_file"}]}"#,
             r#"{"use": ["a"], "presets": {"a": {"env": {"A": null}}}}"#,
+            r#"{"use": ["throwaway"], "presets": {"throwaway": {}}}"#,
         ] {
             f.write("p.json", f.expand(policy));
             f.rejects("ib --policy p.json", "it may grant nothing");
         }
-    });
-}
-
-#[test]
-fn a_writable_policy_may_define_a_preset_named_throwaway() {
-    each_mode(&["landlock"], |f| {
-        // The first release had no built-in preset of this name, so this policy must still start.
-        f.write("p.json", r#"{"presets": {"throwaway": {}}}"#);
-        f.sh("ib --policy p.json --preset throwaway -- true").exits(0, "replaces the built-in");
     });
 }

@@ -141,7 +141,7 @@ fn set_mode_and_owner(
     if current != wanted {
         let _ = fs::fchmod(&made, wanted);
     }
-    if creation.is_owned_like_parent() && rustix::process::geteuid().is_root() {
+    if creation.is_owned_like_parent && rustix::process::geteuid().is_root() {
         let stat = fs::fstat(parent)?;
         let _ =
             fs::fchown(made, Some(Uid::from_raw(stat.st_uid)), Some(Gid::from_raw(stat.st_gid)));

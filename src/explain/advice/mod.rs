@@ -95,7 +95,8 @@ impl Adviser<'_> {
 
     /// The plan with each tool's preset added. Those for any tool, such as `throwaway`, are left out.
     fn presets(&self) -> Vec<(String, Plan)> {
-        let reach = |plan: &Plan| (plan.verdict("~").is_writable(), plan.extras.snapshot.is_some());
+        let reach =
+            |plan: &Plan| (plan.verdict("~").is_writable(), plan.options.snapshot.is_some());
         let catalogue = Catalogue::new(&self.policy.files);
         let names = catalogue.iter().flat_map(Catalogue::names);
         let with =

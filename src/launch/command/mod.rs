@@ -52,7 +52,7 @@ impl Plan {
     /// The directory that holds the root's snapshots, if the plan takes them. Their names are
     /// times, so the one that sorts last is the latest.
     pub fn snapshots(&self) -> Option<PathBuf> {
-        let store = &self.extras.snapshot.as_ref()?.store;
+        let store = &self.options.snapshot.as_ref()?.store;
         Some(crate::history::snapshot::series(store, &self.root))
     }
 }
@@ -246,7 +246,7 @@ fn start(
 
     use crate::error::ErrorKind;
 
-    /// The part of a `contained` event that the plan does not tell. An earlier helper sends none of it.
+    /// The part of a `contained` event that the plan does not tell.
     #[derive(Default, serde::Deserialize)]
     #[serde(default)]
     struct StartReport {
@@ -262,6 +262,7 @@ fn start(
     let theirs: OwnedFd = { theirs }.try_clone().step(action)?.into();
     let mut command = process::Command::new(&helper);
     command.arg(super::helper::SENTINEL).arg(theirs.as_raw_fd().to_string());
+    command.arg(env!("CARGO_PKG_VERSION"));
     crate::boundary::unix::sys::pass_descriptor(&mut command, theirs);
     surround(&mut command);
     let takes_terminal = matches!(group, ProcessGroup::OnTerminal(_));
@@ -301,7 +302,7 @@ fn start(
         let StartReport { warnings, snapshot, snapshot_bytes } =
             serde_json::from_str(line).unwrap_or_default();
         let snapshot = snapshot_bytes.or(snapshot).map(|path| path.0.into());
-        let kills_leftovers = request.plan.extras.kill_leftovers;
+        let kills_leftovers = request.plan.options.kill_leftovers;
         return Ok(Started { child, warnings, snapshot, kills_leftovers });
     }
     let _ = child.kill().and_then(|()| child.wait());

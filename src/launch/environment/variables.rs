@@ -17,7 +17,7 @@ const GIT_SETTINGS: &str = "GIT_CONFIG_PARAMETERS";
 
 /// A variable as the policy leaves it.
 pub(crate) fn after_policy(plan: &Plan, name: &str) -> Option<OsString> {
-    match plan.extras.variables.iter().find(|setting| setting.name.0 == name) {
+    match plan.options.variables.iter().find(|setting| setting.name.0 == name) {
         Some(setting) => value_of(setting, &or_tmp(env::var_os(TMPDIR))),
         None if has_removed_prefix(plan, name.as_ref()) => None,
         None => env::var_os(name),
@@ -25,7 +25,7 @@ pub(crate) fn after_policy(plan: &Plan, name: &str) -> Option<OsString> {
 }
 
 fn has_removed_prefix(plan: &Plan, name: &OsStr) -> bool {
-    let prefixes = &plan.extras.removed_prefixes;
+    let prefixes = &plan.options.removed_prefixes;
     prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
@@ -56,12 +56,12 @@ pub(crate) fn variables(
         false => value_of(setting, &directory),
     };
     let mut all: Vec<(OsString, Option<OsString>)> = Vec::new();
-    if !plan.extras.removed_prefixes.is_empty() {
+    if !plan.options.removed_prefixes.is_empty() {
         let removed = env::vars_os().filter(|(name, _)| has_removed_prefix(plan, name));
         all.extend(removed.map(|(name, _)| (name, None)));
     }
     all.extend(
-        plan.extras.variables.iter().map(|setting| (setting.name.0.clone(), value(setting))),
+        plan.options.variables.iter().map(|setting| (setting.name.0.clone(), value(setting))),
     );
     all.extend(temp.variables.iter().map(|(name, value)| (name.into(), Some(value.clone()))));
 
@@ -75,7 +75,7 @@ pub(crate) fn variables(
             spec.rules_within(&spec.root).iter().any(is_overlaid_work),
         ),
     ] {
-        if is_needed && plan.extras.variables.iter().all(|setting| setting.name.0 != switch) {
+        if is_needed && plan.options.variables.iter().all(|setting| setting.name.0 != switch) {
             all.push((switch.into(), Some("1".into())));
         }
     }

@@ -69,7 +69,7 @@ pub(super) fn guard(out: &mut Collector<'_>, inputs: &Inputs<'_>) -> Result<()> 
             });
         }
         // The name of a built-in preset works without a file, so an earlier run may have added one.
-        if (is_exposed || file.is_own_preset)
+        if file.is_own_preset
             && let Some(preset) = selection.built_in_replaced_by(file)
         {
             out.warn(format!(

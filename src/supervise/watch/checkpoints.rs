@@ -46,7 +46,8 @@ type CommitSign = (PathBuf, u64, (i64, u32));
 impl Checkpoints {
     /// `None` if the plan has no checkpoints. Call it before the command can commit.
     pub(super) fn new(plan: &Plan) -> Option<Self> {
-        let (interval, snapshots) = (plan.extras.checkpoint_every?, plan.extras.snapshot.as_ref()?);
+        let (interval, snapshots) =
+            (plan.options.checkpoint_every?, plan.options.snapshot.as_ref()?);
         let own = git_directory(&plan.root).and_then(|directory| directory.canonicalize().ok());
         // Where there is no repository yet, the command may make one.
         let own = own.unwrap_or_else(|| plan.root.join(".git"));

@@ -45,7 +45,7 @@ pub(crate) fn prepare(
     run: Option<Run>,
     on_terminal: Option<fn(&str)>,
 ) -> Result<Option<(Companion, Handover)>> {
-    let (true, Some(spec)) = (plan.extras.watch, plan.spec()) else { return Ok(None) };
+    let (true, Some(spec)) = (plan.options.watch, plan.spec()) else { return Ok(None) };
     let (from_command, to_watcher) = UnixStream::pair().step("start the process for --watch")?;
     // This comes before the command starts, and lasts until the watcher has done.
     let mark = run.as_ref().map(Run::mark_watched).transpose();
@@ -53,7 +53,7 @@ pub(crate) fn prepare(
         checkpoints: Checkpoints::new(plan),
         grants: GrantedFiles::note(spec),
         spec: spec.clone(),
-        links_to_hidden: plan.extras.links_to_hidden.clone(),
+        links_to_hidden: plan.options.links_to_hidden.clone(),
         home: plan.home.clone(),
         run,
         from_command,

@@ -1,5 +1,7 @@
 //! A policy's bytes as people save them: its encoding, and what a syntax error most likely means.
 
+use std::borrow::Cow;
+
 use crate::text::printable;
 
 /// `LINE:COLUMN: MESSAGE` for the character that follows `before`. Columns count characters, as
@@ -10,25 +12,16 @@ fn fault_after(before: &str, message: &str) -> String {
     format!("{line}:{column}: {}", printable(message))
 }
 
-/// UTF-8, or UTF-16 as Windows PowerShell writes it, with or without a byte-order mark.
-pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks::<2>() {
-        (pairs, []) => {
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-        }
-        _ => None,
-    };
-    // JSON starts with an ASCII character, which has a zero byte in UTF-16.
-    let text: Option<String> = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let Some(text) = text else {
-        let before = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        return Err(fault_after(before, "the file is not UTF-8; save it as UTF-8"));
-    };
-    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned())
+const NOT_UTF_8: &str = "the file is not UTF-8; save it as UTF-8";
+
+/// UTF-8, unless a byte-order mark says UTF-16, as in a file that Windows PowerShell wrote.
+pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        return Err(fault_after(before, NOT_UTF_8));
+    }
+    Ok(text)
 }
 
 /// Places a parser's error in `text`, and names the habit behind it where there is a likely one.
@@ -49,7 +42,9 @@ pub(super) fn locate(text: &str, error: &serde_json::Error) -> String {
         Some('`') => "a policy is bare JSON; remove the Markdown fence",
         Some('/' | '#') => "JSON allows no comments; remove this one",
         Some('\'' | '‘' | '’' | '“' | '”') => "JSON needs straight double quotes",
-        Some('\u{a0}' | '\u{200b}' | '\u{feff}' | '\0' | '\u{1a}') => {
+        // UTF-16 without a mark has a zero byte beside its first character.
+        Some('\0') => NOT_UTF_8,
+        Some('\u{a0}' | '\u{200b}' | '\u{feff}' | '\u{1a}') => {
             "there is an invisible character here (a no-break space, say); remove it, and save the \
              file as UTF-8"
         }

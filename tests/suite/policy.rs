@@ -35,7 +35,6 @@ fn version_1_keeps_its_meaning_however_it_is_saved() {
         crlf.clone().into(),
         utf16(&crlf, u16::to_le_bytes),
         utf16(&crlf, u16::to_be_bytes),
-        utf16(&text, u16::to_le_bytes),
     ];
     each_user(|f| {
         let expected = [
@@ -188,6 +187,9 @@ fn a_bad_policy_is_refused_with_its_place_and_cause() {
         (br#"{"write": [{"path": "a", "content": ""}]}"#, "create_file"),
         (br#"{"future": 1, "version": 2}"#, "unknown version 2"),
         (b"[]", "p.json:1:2: invalid type: sequence, expected an object"),
+        (b"{\0}\0", "p.json:1:2: the file is not UTF-8; save it as UTF-8"),
+        (b"\0{\0}", "p.json:1:1: the file is not UTF-8; save it as UTF-8"),
+        (b"\xff\xfe{\0}", "p.json:1:2: the file is not UTF-8; save it as UTF-8"),
         (b" \n", "the file is empty"),
         (br#"{"hide": ["#, "ends early"),
         (b"{}\n{}", "p.json:2:1: trailing characters"),

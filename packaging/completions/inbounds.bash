@@ -1,6 +1,14 @@
 # shellcheck shell=bash
 # Completion for inbounds(1). Needs the bash-completion package.
 
+# Each subcommand with its own options. PATH means that it takes paths.
+declare -gA _inbounds_subcommands=(
+  [diff]='--since --patch --json PATH'
+  [undo]='--to --dry-run --no-backup PATH'
+  [snapshots]='--all --json'
+  [prune]='--keep --all --orphans --dry-run --yes'
+)
+
 # The IDs of the snapshots that the words on the line select.
 _inbounds_ids() {
   local i where=()
@@ -22,21 +30,16 @@ _inbounds_subcommand() {
     --since | --to) choices=$(_inbounds_ids) ;;
     *)
       [[ $split == true ]] && return
-      [[ ${words[1]} == @(diff|undo) && $cur != -* ]] && { _filedir; return; }
-      case ${words[1]} in
-        diff) choices='--since --patch --json' ;;
-        undo) choices='--to --dry-run --no-backup' ;;
-        snapshots) choices='--all --json' ;;
-        prune) choices='--keep --all --orphans --dry-run --yes' ;;
-      esac
-      choices+=' --root --store --help'
+      choices=${_inbounds_subcommands[${words[1]}]}
+      [[ $choices == *PATH && $cur != -* ]] && { _filedir; return; }
+      choices="${choices%PATH} --root --store --help"
       ;;
   esac
   mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$cur")
 }
 
 _inbounds() {
-  if ((COMP_CWORD > 1)) && [[ ${COMP_WORDS[1]} == @(diff|undo|snapshots|prune) ]]; then
+  if ((COMP_CWORD > 1)) && [[ " ${!_inbounds_subcommands[*]} " == *" ${COMP_WORDS[1]} "* ]]; then
     _inbounds_subcommand
     return
   fi
@@ -65,7 +68,7 @@ _inbounds() {
         --except-glob --scratch --overlay --skip-missing --preset --policy --isolate --seccomp
         --seccomp-fd --mode --snapshot --watch --checkpoint-every --timeout --kill-leftovers
         --explain --status-fd --dry-run --query --check --list-presets --json --version --help --'
-      ((cword == 1)) && choices+=' diff undo snapshots prune'
+      ((cword == 1)) && choices+=" ${!_inbounds_subcommands[*]}"
       ;;
   esac
   mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$cur")

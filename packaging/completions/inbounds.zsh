@@ -2,7 +2,7 @@
 
 _inbounds_presets() {
   local -a lines=(${(f)"$(_call_program presets $words[1] --list-presets 2>/dev/null)"})
-  local -a presets=(${${lines:# *}/ ##/:})
+  local -a presets=(${lines/ ##/:})
   _describe -t presets preset presets
 }
 
@@ -46,15 +46,16 @@ _inbounds_subcommand() {
     '(-)--help[print the usage]'
 }
 
-if (( CURRENT > 2 )) && [[ $words[2] == (diff|undo|snapshots|prune) ]]; then
+local -a subcommands=(
+  'diff:show what a run changed'
+  'undo:take back what a run changed'
+  'snapshots:list the snapshots'
+  'prune:remove old snapshots')
+local -a names=(${subcommands%%:*})
+if (( CURRENT > 2 && $names[(Ie)$words[2]] )); then
   _inbounds_subcommand
   return
 elif (( CURRENT == 2 )) && [[ $PREFIX != -* ]]; then
-  local -a subcommands=(
-    'diff:show what a run changed'
-    'undo:take back what a run changed'
-    'snapshots:list the snapshots'
-    'prune:remove old snapshots')
   _describe -t commands subcommand subcommands
   return
 fi
@@ -98,7 +99,7 @@ _arguments \
   $actions'--dry-run[print the plan, and run nothing]' \
   $actions'--query=[say whether the command could write there]:path:_files' \
   $actions'--check[prove each mode on this host]' \
-  $actions'--list-presets[list the presets and their paths]' \
+  $actions'--list-presets[list the presets]' \
   '--json[answer as JSON]' \
   '(-)--version[print the version]' \
   '(-)--help[print the usage]' \

@@ -2,89 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 
-use crate::boundary::{Isolation, Mode};
+use super::options::{self, Flag};
 use crate::error::{Error, Result, error};
-use crate::policy::{Policy, duration};
+use crate::policy::Policy;
 use crate::text::{from_bytes, nearest, printable, quote};
 
-/// The parser learns from this text which options there are, and which of them take a value.
-const HELP: &str = "\
-Usage: inbounds --root DIR [OPTION...] -- COMMAND [ARG...]
-       inbounds --here [OPTION...] -- COMMAND [ARG...]
-       inbounds (--root DIR | --here) [OPTION...] --dry-run [--json]
-       inbounds (--root DIR | --here) [OPTION...] --query PATH [--json]
-       inbounds --check [--mode MODE] [--json]
-       inbounds --list-presets [--policy FILE] [--json]
-       inbounds diff | undo | snapshots | prune [OPTION...]
-
-Run COMMAND so that it reads what you can read, and writes only in the root.
-
-Rules:
-  --root DIR               make DIR the root; it must be an absolute path
-  --here                   make the working directory the root
-  --write PATH             make PATH writable too
-  --write-new DIR          make DIR writable too, and create it if it is absent
-  --overlay DIR            show DIR as it is; writes there succeed, and are
-                           discarded when the command ends
-  --scratch DIR            show DIR empty; writes there are discarded too
-  --protect PATH           make PATH read-only; it cannot be removed or renamed
-  --hide PATH              show PATH empty and read-only
-  --protect-glob PATTERN   protect each path that matches
-  --hide-glob PATTERN      hide each path that matches
-  --except-glob PATTERN    leave these matches out of the two options above
-  --skip-missing           skip the paths in these options that do not exist
-  -p, --preset NAME        add the rules of a preset
-  --policy FILE            add the rules of a JSON policy
-
-Enforcement:
-  --mode MODE              full (the default), landlock, mounts or auto
-  --isolate WHAT           cut off network, sockets or signals
-  --seccomp                load the built-in system call filter
-  --seccomp-fd FD          load a compiled BPF filter
-
-Long runs:
-  --snapshot DIR           save a copy of the root in DIR before the run
-  --watch                  stay with the command, and report what it changed;
-                           with a snapshot, save further copies (checkpoints)
-  --checkpoint-every TIME  the time between checkpoints: 5m by default, or never
-  --kill-leftovers         when the command ends, end every process it started
-  --timeout TIME           end the command after this long, and exit 124
-
-Questions and reports:
-  --explain                list refused writes, and the options that allow them
-  --dry-run                print the plan, and run nothing
-  --query PATH             say whether the command could write there
-  --check                  try each mode on this host with real writes
-  --list-presets           list the presets and their paths
-  --json                   print JSON, for --dry-run, --query, --check
-                           and --list-presets
-  --status-fd FD           write JSON lines about the launch to this descriptor
-  --version                print the version
-  --help                   print this text
-
-A relative path is relative to the root. The deepest rule wins, and order never
-matters. The exit status is the command's, or 124 (timed out), 125 (inbounds
-failed), 126 (cannot execute) or 127 (not found).
-
-After a run with -p unattended, diff shows what it changed and undo takes that
-back. After a run with --snapshot DIR, give them --store DIR. Each subcommand
-has its own --help. See inbounds(1), inbounds-undo(1) and inbounds-policy(5).
-";
-
-/// The options whose value can be given only once.
-const SINGLE: [&str; 7] =
-    ["--root", "--mode", "--snapshot", "--checkpoint-every", "--timeout", "--status-fd", "--query"];
-
-/// Each option's name, and whether it takes a value.
-fn options() -> impl Iterator<Item = (&'static str, bool)> {
-    HELP.lines().filter(|line| line.starts_with("  -")).filter_map(|line| {
-        let (usage, _description) = line[line.find("--")?..].split_once("  ")?;
-        Some(usage.split_once(' ').map_or((usage, false), |(name, _value)| (name, true)))
-    })
-}
-
-/// An option's name, and its value. A switch's value is empty.
-type Given = (&'static str, OsString);
+/// An option and its value. A switch's value is empty.
+type Given = (&'static Flag, OsString);
 
 pub(crate) struct Flags {
     given: Vec<Given>,
@@ -96,7 +20,8 @@ pub(crate) struct Flags {
 
 impl Flags {
     pub(super) fn values(&self, name: &str) -> impl Iterator<Item = &OsString> {
-        self.given.iter().filter(move |(given, _)| *given == name).map(|(_, value)| value)
+        debug_assert!(options::all().any(|flag| flag.name == name), "{name} is not an option");
+        self.given.iter().filter(move |(flag, _)| flag.name == name).map(|(_, value)| value)
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -105,41 +30,19 @@ impl Flags {
 
     fn new(given: Vec<Given>) -> Result<Self> {
         let (mut policy, mut seccomp_fds, mut status_fd) = (Policy::new(""), Vec::new(), None);
-        for (name, value) in &given {
-            let text = &value.to_string_lossy();
+        for (index, (Flag { name, may_repeat, setter, .. }, value)) in given.iter().enumerate() {
             let bad = |why: String| usage(&format!("{name}: {why}"));
-            match *name {
-                "--write" => policy = policy.write(value),
-                "--write-new" => policy = policy.write_new(value),
-                "--overlay" => policy = policy.overlay(value),
-                "--scratch" => policy = policy.scratch(value),
-                "--protect" => policy = policy.protect(value),
-                "--hide" => policy = policy.hide(value),
-                "--protect-glob" => policy = policy.protect_glob(value),
-                "--hide-glob" => policy = policy.hide_glob(value),
-                "--except-glob" => policy = policy.except_glob(value),
-                "--skip-missing" => policy = policy.skip_missing(true),
-                "--preset" => policy = policy.preset(text.clone()),
-                "--mode" => policy = policy.mode(mode(text).map_err(bad)?),
-                "--isolate" => policy = policy.isolate(isolation(text).map_err(bad)?),
-                "--seccomp" => policy = policy.seccomp(true),
-                "--seccomp-fd" => seccomp_fds.push(descriptor(value).map_err(bad)?),
-                "--snapshot" => policy = policy.snapshot(value),
-                "--watch" => policy = policy.watch(true),
-                "--checkpoint-every" => {
-                    policy = policy.checkpoint_every(duration::parse_interval(text).map_err(bad)?);
-                }
-                "--kill-leftovers" => policy = policy.kill_leftovers(true),
-                "--timeout" => policy = policy.timeout(duration::parse(text).map_err(bad)?),
-                "--status-fd" => status_fd = Some(descriptor(value).map_err(bad)?),
+            if !may_repeat && given[..index].iter().any(|(earlier, _)| earlier.name == *name) {
+                return Err(usage(&format!("give {name} only once")));
+            }
+            match (*name, setter) {
+                (_, Some(set)) => policy = set(policy, value).map_err(bad)?,
+                ("--seccomp-fd", _) => seccomp_fds.push(descriptor(value).map_err(bad)?),
+                ("--status-fd", _) => status_fd = Some(descriptor(value).map_err(bad)?),
                 _ => {}
             }
         }
-        let flags = Self { given, policy, seccomp_fds, status_fd };
-        match SINGLE.iter().find(|name| flags.values(name).count() > 1) {
-            Some(name) => Err(usage(&format!("give {name} only once"))),
-            None => Ok(flags),
-        }
+        Ok(Self { given, policy, seccomp_fds, status_fd })
     }
 }
 
@@ -150,7 +53,7 @@ pub(crate) enum Action<'a> {
     Check,
     ListPresets,
     /// `--help` or `--version`.
-    Print(&'static str),
+    Print(String),
 }
 
 pub(crate) fn parse(arguments: &[OsString]) -> Result<(Action<'_>, Flags)> {
@@ -160,9 +63,9 @@ pub(crate) fn parse(arguments: &[OsString]) -> Result<(Action<'_>, Flags)> {
     let questions = ["--dry-run", "--query", "--check", "--list-presets"];
     let asked: Vec<&str> = questions.into_iter().filter(|name| flags.has(name)).collect();
     let action = match (&asked[..], command) {
-        _ if flags.has("--help") => Action::Print(HELP),
+        _ if flags.has("--help") => Action::Print(options::help()),
         _ if flags.has("--version") => {
-            Action::Print(concat!("inbounds ", env!("CARGO_PKG_VERSION"), "\n"))
+            Action::Print(format!("inbounds {}\n", env!("CARGO_PKG_VERSION")))
         }
         (["--check" | "--list-presets"], Some(_)) => {
             return Err(usage("--check and --list-presets run no command"));
@@ -187,21 +90,21 @@ pub(crate) fn parse(arguments: &[OsString]) -> Result<(Action<'_>, Flags)> {
         }
         ([], Some(command)) => Action::Run(command),
     };
-    let allowed = match action {
-        Action::Check => ["--check", "--mode", "--json"],
-        Action::ListPresets => ["--list-presets", "--policy", "--json"],
+    let allowed: &[&str] = match action {
+        Action::Check => &["--check", "--mode", "--json"],
+        Action::ListPresets => &["--list-presets", "--preset", "--policy", "--json"],
         _ => return Ok((action, flags)),
     };
-    match flags.given.iter().find(|(name, _)| !allowed.contains(name)) {
-        Some((name, _)) => Err(usage(&format!("{} does not take {name}", allowed[0]))),
+    match flags.given.iter().find(|(flag, _)| !allowed.contains(&flag.name)) {
+        Some((flag, _)) => Err(usage(&format!("{} does not take {}", allowed[0], flag.name))),
         None => Ok((action, flags)),
     }
 }
 
 /// The status descriptor, looked for on its own so that a usage error can be reported there too.
 pub(crate) fn status_fd(arguments: &[OsString]) -> Option<i32> {
-    let (_, value) = read_options(arguments).flatten().find(|(name, _)| *name == "--status-fd")?;
-    descriptor(&value).ok()
+    let mut given = read_options(arguments).flatten();
+    descriptor(&given.find(|(flag, _)| flag.name == "--status-fd")?.1).ok()
 }
 
 /// Each option before `--`, whether it is written `--name value` or `--name=value`.
@@ -212,17 +115,18 @@ fn read_options(arguments: &[OsString]) -> impl Iterator<Item = Result<Given>> {
         let word = words.next()?;
         let mut halves = word.splitn(2, |&byte| byte == b'=');
         let (name, joined) = (halves.next()?, halves.next());
-        let name = if name == b"-p" { b"--preset" } else { name };
-        Some(match options().find(|(known, _)| known.as_bytes() == name) {
-            Some((name, true)) => match joined.or_else(|| words.next()) {
-                Some(value) => Ok((name, from_bytes(value))),
-                None => Err(usage(&format!("{name} needs a value"))),
+        let is_it = |known: &str| known.as_bytes() == name;
+        Some(match options::all().find(|flag| is_it(flag.name) || flag.short.is_some_and(is_it)) {
+            Some(flag) if flag.value.is_empty() => match joined {
+                None => Ok((flag, OsString::new())),
+                Some(_) => Err(usage(&format!("{} takes no value", flag.name))),
             },
-            Some((name, false)) if joined.is_none() => Ok((name, OsString::new())),
-            Some((name, false)) => Err(usage(&format!("{name} takes no value"))),
-            None if word == b"-h" => Ok(("--help", OsString::new())),
+            Some(flag) => match joined.or_else(|| words.next()) {
+                Some(value) => Ok((flag, from_bytes(value))),
+                None => Err(usage(&format!("{} needs a value", flag.name))),
+            },
             None if word.starts_with(b"-") => {
-                let (name, known) = (from_bytes(name), options().map(|(known, _)| known));
+                let (name, known) = (from_bytes(name), options::all().map(|flag| flag.name));
                 let unknown = format!("unknown option {}", quote(&name));
                 Err(match nearest(&name.to_string_lossy(), known) {
                     Some(near) => error!(Usage, "{unknown}; the nearest is {near}"),
@@ -246,14 +150,4 @@ fn descriptor(value: &OsStr) -> std::result::Result<i32, String> {
     number
         .filter(|&number| number >= 0)
         .ok_or_else(|| format!("{value:?} is not a descriptor's number"))
-}
-
-fn mode(value: &str) -> std::result::Result<Mode, String> {
-    let found = Mode::ALL.into_iter().find(|mode| mode.name() == value);
-    found.ok_or_else(|| format!("{value:?} is unknown; give full, landlock, mounts or auto"))
-}
-
-fn isolation(value: &str) -> std::result::Result<Isolation, String> {
-    let found = Isolation::ALL.into_iter().find(|what| what.name() == value);
-    found.ok_or_else(|| format!("{value:?} is unknown; give network, sockets or signals"))
 }

@@ -8,13 +8,14 @@ use std::time::Duration;
 use humantime::format_duration;
 use serde_json::{Value, json};
 
+use super::arguments::Flags;
 use crate::boundary::{Isolation, Rule};
 use crate::error::{Error, Result};
 use crate::launch::environment;
 use crate::launch::event;
 use crate::plan::{Plan, Skipped, Unenforced};
 use crate::policy::presets::{Catalogue, Preset};
-use crate::policy::{Naming, OwnPresets, PolicyFile};
+use crate::policy::{IfMissing, Naming, OwnPresets, PolicyFile};
 use crate::text::{printable, quote, table, with_path};
 
 fn rule(rule: &Rule) -> Value {
@@ -164,7 +165,9 @@ pub(super) fn query(plan: &Plan, path: &Path, json: bool) -> (String, bool) {
     (text + "\n", writable)
 }
 
-pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
+pub(super) fn presets(flags: &Flags) -> Result<String> {
+    let files = flags.values("--policy").map(|path| PolicyFile::load(path.as_ref()));
+    let files = &files.collect::<Result<Vec<PolicyFile>>>()?;
     // One broken file does not keep the other presets from being listed.
     let warn = |error: Error| super::say(&error.to_string());
     let mut own = OwnPresets::of_caller();
@@ -174,7 +177,9 @@ pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
     let catalogue = Catalogue::new(files)?.with_own(&own);
     let presets =
         catalogue.names().map(|name| catalogue.get(name)).collect::<Result<Vec<Preset<'_>>>>()?;
-    if json {
+    let named = flags.values("--preset").map(|name| catalogue.get(&name.to_string_lossy()));
+    let named = named.collect::<Result<Vec<Preset<'_>>>>()?;
+    if flags.has("--json") {
         let describe = |Preset { name, section, file, .. }: &Preset<'_>| {
             let rules = section.entries.iter().map(|entry| {
                 let mut rule = json!({"access": entry.access, "path": entry.path});
@@ -204,19 +209,40 @@ pub(super) fn presets(files: &[PolicyFile], json: bool) -> Result<String> {
         return Ok(format!("{}\n", json!({"presets": all})));
     }
     let mut rows: Vec<Vec<String>> = Vec::new();
-    for Preset { name, section, file, .. } in &presets {
+    for preset @ Preset { name, section, .. } in &presets {
         let caveat =
             if section.supports_containment == Some(false) { " (cannot be contained)" } else { "" };
         rows.push(vec![quote(name).to_string(), printable(&section.description) + caveat]);
-        if let Some(file) = file.filter(|file| file.is_own_preset) {
-            rows.push(vec![String::new(), format!("  file    {}", quote(&file.path))]);
-        }
-        let uses = section.uses.iter().map(|name| ("use", name));
-        let rules = section.entries.iter().map(|entry| (entry.access.name(), &entry.path));
-        let details = uses.chain(rules).chain(section.env.iter().map(|(name, _)| ("env", name)));
-        for (key, value) in details {
-            rows.push(vec![String::new(), format!("  {key:7} {}", printable(value))]);
+        if named.iter().any(|other| other.name == *name) {
+            let row = |(key, value)| vec![String::new(), format!("  {key:7} {value}")];
+            rows.extend(contents(preset).into_iter().map(row));
         }
     }
     Ok(table(&rows))
+}
+
+/// A preset's file, the presets that it uses, its rules and its variables.
+fn contents(Preset { section, file, .. }: &Preset<'_>) -> Vec<(&'static str, String)> {
+    let mut lines = Vec::new();
+    if let Some(file) = file.filter(|file| file.is_own_preset) {
+        lines.push(("file", quote(&file.path).to_string()));
+    }
+    lines.extend(section.uses.iter().map(|name| ("use", printable(name))));
+    for entry in &section.entries {
+        let note = match &entry.naming {
+            Naming::Literal(IfMissing::Error) => "",
+            Naming::Literal(IfMissing::Skip) => " (skipped if absent)",
+            Naming::Literal(_) => " (created if absent)",
+            Naming::Pattern { .. } => " (a pattern)",
+        };
+        lines.push((entry.access.name(), printable(&entry.path) + note));
+        if let Naming::Pattern { except } = &entry.naming {
+            lines.extend(except.iter().map(|path| ("except", printable(&path.to_string_lossy()))));
+        }
+    }
+    lines.extend(section.env.iter().map(|(name, value)| match value {
+        Some(value) => ("env", printable(&format!("{name}={value}"))),
+        None => ("unset", printable(name)),
+    }));
+    lines
 }

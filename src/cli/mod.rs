@@ -5,6 +5,7 @@ pub(crate) mod arguments;
 mod changes;
 mod flags;
 mod inspect;
+mod options;
 #[cfg(unix)]
 mod review;
 #[cfg(unix)]
@@ -23,7 +24,7 @@ use crate::launch::helper;
 use crate::launch::run::Console;
 use crate::launch::{self, Audience, Prepared, Purpose};
 use crate::plan::Plan;
-use crate::policy::{Policy, PolicyFile};
+use crate::policy::Policy;
 use crate::status::Status;
 
 /// The binary's `main`: takes the arguments after the program's name, and gives the exit status.
@@ -75,14 +76,11 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
             }
             return launch::run(prepare(plan)?, command, status, Some(CONSOLE));
         }
-        Action::Print(text) => (text.to_owned(), true),
+        Action::Print(text) => (text, true),
         Action::DryRun => (inspect::plan(&resolve()?.1, json), true),
         Action::Query(path) => inspect::query(&resolve()?.1, path.as_ref(), json),
         Action::Check => check::report(flags.policy.mode, json)?,
-        Action::ListPresets => {
-            let files = flags.values("--policy").map(|path| PolicyFile::load(path.as_ref()));
-            (inspect::presets(&files.collect::<Result<Vec<PolicyFile>>>()?, json)?, true)
-        }
+        Action::ListPresets => (inspect::presets(&flags)?, true),
     };
     print(&text).map(|()| u8::from(!is_yes))
 }

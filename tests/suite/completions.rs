@@ -20,7 +20,6 @@ const CASES: &[(&str, &str)] = &[
     ("inbounds -p openc", "opencode"),
     ("inbounds --checkpoint-every ne", "never"),
     ("inbounds --except-glob probe-f", "probe-file"),
-    ("inbounds und", "undo"),
     ("inbounds --here und", "und"),
     ("inbounds diff probe-f", "probe-file"),
     ("inbounds undo -- probe-f", "probe-file"),
@@ -79,10 +78,14 @@ fn completions_name_exactly_the_flags_in_help() {
     assert_eq!(flags(&read("fish"), "$flag -l "), expected, "fish");
 }
 
-/// `CASES`, and each flag of each subcommand with its last letter missing.
+/// `CASES`, and each subcommand in `--help` and each of its flags with the last letter missing.
 fn cases() -> Vec<(String, String)> {
     let mut cases: Vec<_> = CASES.iter().map(|&(line, word)| (line.into(), word.into())).collect();
-    for name in ["diff", "undo", "snapshots", "prune"] {
+    let help = Command::new(INBOUNDS).arg("--help").output().unwrap().stdout;
+    let help = String::from_utf8(help).unwrap();
+    let usage = help.lines().find(|line| line.contains(" | undo | ")).unwrap();
+    for name in usage.split_whitespace().skip(1).step_by(2) {
+        cases.push((format!("inbounds {}", &name[..name.len() - 1]), name.into()));
         for flag in flags_in_help(&[name]) {
             cases.push((
                 format!("inbounds {name} --{}", &flag[..flag.len() - 1]),

@@ -79,10 +79,15 @@ fn a_query_answers_in_json() {
 fn the_list_of_presets_includes_those_of_a_policy() {
     each_user(|f| {
         f.policy(r#"{"presets": {"mine": {"description": "Mine", "hide": ["~/x"]}, "npm": {"supports_containment": false}}}"#);
-        assert!(
-            f.ok("inbounds --list-presets --policy $W/p.json | tr -s ' '")
-                .ends_with("mine Mine\n hide ~/x\nnpm (cannot be contained)")
-        );
+        let list = |flags| {
+            f.ok(&format!("inbounds --list-presets --policy $W/p.json {flags} | tr -s ' '"))
+        };
+        assert!(list("").ends_with("\nmine Mine\nnpm (cannot be contained)"));
+        assert!(!list("").contains("\n "), "each preset has one line");
+        assert_eq!(list("-p mine"), list("").replace("mine Mine", "mine Mine\n hide ~/x"));
+        assert!(list("-p uv -p mine").contains("/uv} (created if absent)\n"));
+        assert_eq!(list("-p mine --json"), list("--json"));
+        f.sh("inbounds --list-presets -p cargoo").exits(125, "the nearest is cargo");
         let listed = f.json("inbounds --list-presets --policy $W/p.json --json");
         let named = |name: &str| {
             listed["presets"]

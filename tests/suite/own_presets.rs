@@ -268,7 +268,7 @@ fn they_are_listed_with_their_files() {
         own.retain(|preset| preset["name"] == "npm" || preset["built_in"] == false);
         let files: Vec<&str> = own.iter().map(|preset| preset["file"].as_str().unwrap()).collect();
         assert_eq!(files, ["bot", "npm"].map(|name| f.expand(&format!("{DIRECTORY}/{name}.json"))));
-        f.ok("inbounds --list-presets | grep -A1 '^bot  *Mine' | grep 'file .*/bot.json'");
+        f.ok("inbounds --list-presets -p bot | grep -A1 '^bot  *Mine' | grep 'file .*/bot.json'");
     });
 }
 

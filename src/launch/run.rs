@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use super::Prepared;
 use super::start::start;
-use crate::boundary::{self, Platform};
+use crate::boundary::{self, Platform, Spec};
 use crate::error::{Error, Result, error};
-use crate::plan::LaunchOptions;
+use crate::plan::{LaunchOptions, Plan};
 use crate::status::Status;
 #[cfg(target_os = "linux")]
 use crate::supervise::{self, watch};
@@ -27,8 +27,10 @@ pub(crate) fn run(
     console: Option<Console>,
 ) -> Result<u8> {
     match resident_flag(&prepared.plan.options) {
-        None => start(prepared, command, status, boundary::confine, || Ok(()))
-            .map(|never| match never {}),
+        None => {
+            let confine = keep_hidden(&prepared.plan)?;
+            start(prepared, command, status, confine, || Ok(())).map(|never| match never {})
+        }
         #[cfg(target_os = "linux")]
         Some(_) => stay(prepared, command, status, None, console),
         #[cfg(not(target_os = "linux"))]
@@ -37,6 +39,24 @@ pub(crate) fn run(
             Err(needs_linux(flag))
         }
     }
+}
+
+/// Puts the boundary up, in the command's process.
+type Confine = Box<dyn FnOnce(&Spec) -> Result<()>>;
+
+/// If the user has hidden something, starts the process that puts hidings back. On macOS a rule
+/// stays with its path, and needs no such process.
+fn keep_hidden(plan: &Plan) -> Result<Confine> {
+    #[cfg(target_os = "linux")]
+    if let Some(spec) = plan.spec()
+        && plan.named.iter().any(|path| spec.access_at(path) == boundary::Access::Hide)
+    {
+        let links = &plan.options.links_to_hidden;
+        let handover = boundary::linux::repair::background::keep_hidden(spec, links)?;
+        return Ok(Box::new(|spec| handover.confine(spec)));
+    }
+    let _ = plan;
+    Ok(Box::new(boundary::confine))
 }
 
 /// A flag that makes inbounds stay with the command, if the plan has one.
@@ -82,6 +102,10 @@ pub(crate) fn stay(
     let on_terminal = console.filter(|console| (console.is_terminal)()).map(|console| console.say);
     let (companion, handover) =
         watch::prepare(&prepared.plan, prepared.run.take(), on_terminal)?.unzip();
+    let confine: Confine = match handover {
+        Some(handover) => Box::new(|spec| handover.confine(spec)),
+        None => keep_hidden(&prepared.plan)?,
+    };
     let options = &prepared.plan.options;
     let duties = supervise::Duties {
         flag: match resident_flag(options) {
@@ -92,10 +116,6 @@ pub(crate) fn stay(
         timeout: options.timeout,
         observer,
         companion,
-    };
-    let confine = move |spec: &boundary::Spec| match handover {
-        Some(handover) => handover.confine(spec),
-        None => boundary::confine(spec),
     };
     let observe = move || observe.map_or(Ok(()), |observe| observe());
     let (messages, ending) = supervise::run(duties, status, |status| {

@@ -85,7 +85,7 @@ pub(crate) struct LaunchOptions {
     pub(crate) kill_leftovers: bool,
     pub(crate) snapshot: Option<Snapshots>,
     pub(crate) watch: bool,
-    /// For `watch`: the symlinks through which hidden paths were named. What replaces one is hidden.
+    /// The symlinks through which hidden paths were named. What replaces one is hidden.
     pub(crate) links_to_hidden: Vec<Word>,
     /// The time between checkpoints. `None` where there are none, as without `watch` or `snapshot`.
     pub(crate) checkpoint_every: Option<Duration>,

@@ -82,7 +82,7 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
         devices.retain(|device| !within(&candidate.path, &device.path));
     }
     let hidings = outcomes.iter().map(|(candidate, _)| candidate);
-    let hidings = hidings.filter(|it| selection.watch() && it.claim.access == Access::Hide);
+    let hidings = hidings.filter(|it| it.claim.access == Access::Hide);
     let links_to_hidden: Vec<(PathBuf, PathBuf)> = hidings.flat_map(links_to_itself).collect();
     let sorted = outcome::sort(outcomes)?;
     let outcome::Sorted { rules, mut creations, skipped, unenforced, named, .. } = sorted;

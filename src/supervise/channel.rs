@@ -9,7 +9,7 @@ use rustix::net::{SendFlags, send};
 use serde::{Deserialize, Serialize};
 
 use super::Ending;
-use super::signals::is_readable;
+use crate::boundary::linux::sys::is_readable;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {

@@ -11,8 +11,9 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use super::channel::Channel;
-use super::signals::{Signals, is_readable};
+use super::signals::Signals;
 use super::sys;
+use crate::boundary::linux::sys::is_readable;
 use crate::boundary::unix::child::Forked;
 use crate::error::describe;
 

@@ -11,8 +11,9 @@ use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
 use super::channel::{Channel, Message};
 use super::job::Job;
-use super::signals::{Signals, is_readable};
+use super::signals::Signals;
 use super::{Ending, Observer, leftovers, sys};
+use crate::boundary::linux::sys::is_readable;
 
 /// The death of the job's shell brings us no signal, so while the command is stopped we look this often.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -24,7 +25,7 @@ const TIME_TO_START: Duration = Duration::from_secs(2);
 const TIMED_OUT: u8 = 124;
 
 /// Why the keeper no longer follows the command.
-enum Parting {
+enum StopReason {
     Ended(Ending),
     FrontDied,
     TimeIsUp(Duration),
@@ -66,10 +67,10 @@ impl Keeper {
     ) {
         let mut warnings = Vec::new();
         let ending = match self.follow_command(timeout) {
-            Parting::Ended(ending) => Some(ending),
-            Parting::FrontDied => None,
-            Parting::AskedToEnd => Some(Ending::Exited(TIMED_OUT)),
-            Parting::TimeIsUp(limit) => {
+            StopReason::Ended(ending) => Some(ending),
+            StopReason::FrontDied => None,
+            StopReason::AskedToEnd => Some(Ending::Exited(TIMED_OUT)),
+            StopReason::TimeIsUp(limit) => {
                 // Under a very short limit, the caller must still hear whether the command started.
                 is_readable(starting.as_fd(), TIME_TO_START);
                 let limit = humantime::format_duration(limit);
@@ -101,7 +102,7 @@ impl Keeper {
         }
     }
 
-    fn follow_command(&mut self, timeout: Option<Duration>) -> Parting {
+    fn follow_command(&mut self, timeout: Option<Duration>) -> StopReason {
         let began = Instant::now();
         let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
         loop {
@@ -110,9 +111,9 @@ impl Keeper {
                     Some(Message::Signal { number, sender, from_terminal }) => {
                         self.deliver(number, sender, from_terminal);
                     }
-                    Some(Message::EndNow) => return Parting::AskedToEnd,
+                    Some(Message::EndNow) => return StopReason::AskedToEnd,
                     Some(_) => {}
-                    None => return Parting::FrontDied,
+                    None => return StopReason::FrontDied,
                 }
             }
             let time_left = timeout.map(|limit| limit.saturating_sub(began.elapsed()));
@@ -122,7 +123,7 @@ impl Keeper {
                 Ok(Some((pid, status))) if pid == self.command => {
                     self.mirror(status);
                     if let Some(ending) = Ending::of(status) {
-                        return Parting::Ended(ending);
+                        return StopReason::Ended(ending);
                     }
                     // Only SIGSTOP should stop a job that had no shell by then.
                     if let Some(signal) = status.stopping_signal() {
@@ -142,7 +143,7 @@ impl Keeper {
                 _ => self.signals.wait(Some(self.channel.as_fd()), time_left),
             }
             if let (Some(limit), Some(Duration::ZERO)) = (timeout, time_left) {
-                return Parting::TimeIsUp(limit);
+                return StopReason::TimeIsUp(limit);
             }
         }
     }

@@ -63,9 +63,3 @@ impl Signals {
         }
     }
 }
-
-/// Waits for at most `limit` until a read would return at once, and says whether it would.
-pub(super) fn is_readable(source: BorrowedFd<'_>, limit: Duration) -> bool {
-    let mut waiting = [PollFd::new(&source, PollFlags::IN)];
-    poll(&mut waiting, Timespec::try_from(limit).ok().as_ref()) == Ok(1)
-}

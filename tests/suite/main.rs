@@ -23,6 +23,7 @@ mod git_configuration;
 mod git_layouts;
 mod guarantees;
 mod hazards;
+mod hidings;
 mod homes;
 mod hosts;
 mod inspection;

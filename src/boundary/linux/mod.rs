@@ -1,4 +1,4 @@
-//! The Linux pipeline: one thread, one straight function, and no process left behind.
+//! The Linux pipeline: one thread and one straight function.
 
 mod capabilities;
 pub(crate) mod descriptors;

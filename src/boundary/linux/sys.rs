@@ -6,9 +6,11 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use libc::c_long;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 pub(crate) fn checked(result: c_long) -> io::Result<c_long> {
@@ -90,6 +92,27 @@ pub(super) fn inherited(number: RawFd) -> io::Result<Option<BorrowedFd<'static>>
 pub(super) fn replace(old: BorrowedFd<'_>, new: &OwnedFd) -> io::Result<()> {
     // SAFETY: the number stays open throughout, and nothing in this process reads from it.
     checked(unsafe { libc::dup2(new.as_raw_fd(), old.as_raw_fd()) }.into()).map(drop)
+}
+
+/// Closes every other descriptor. It is for a forked process that never returns to the code which
+/// owns them.
+pub(super) fn close_all_but(kept: &[RawFd]) -> io::Result<()> {
+    let names: Vec<_> = std::fs::read_dir("/proc/self/fd")?
+        .map(|link| Ok(link?.file_name()))
+        .collect::<io::Result<_>>()?;
+    for number in names.iter().filter_map(|name| name.to_str()?.parse().ok()) {
+        if !kept.contains(&number) {
+            // SAFETY: its owner never runs again in this process.
+            unsafe { libc::close(number) };
+        }
+    }
+    Ok(())
+}
+
+/// Waits for at most `limit` until a read would return at once, and says whether it would.
+pub(crate) fn is_readable(source: BorrowedFd<'_>, limit: Duration) -> bool {
+    let mut waiting = [PollFd::new(&source, PollFlags::IN)];
+    poll(&mut waiting, Timespec::try_from(limit).ok().as_ref()) == Ok(1)
 }
 
 pub(super) fn raise_loopback() -> io::Result<()> {

@@ -6,20 +6,17 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `view` | The descriptors through which the command's mounts are seen from outside |
 //! | `checkpoints` | When to take a checkpoint |
-//! | `displaced` | Noticing that the host has replaced a rule's path, and putting the rule back |
+//! | `displaced` | Which rules' paths the host replaced, and what became of each rule |
 //! | `discarded` | What the command wrote in overlays |
 //! | `report` | What a person is told at the end |
-//! | `lookup` | Looking paths up without following a symlink |
 
 mod checkpoints;
 mod discarded;
 mod displaced;
-mod lookup;
 mod report;
-mod view;
 
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -28,10 +25,10 @@ use serde::{Deserialize, Serialize};
 use self::checkpoints::Checkpoints;
 use self::discarded::Discarded;
 use self::displaced::{Displaced, GrantedFiles};
-use self::view::CommandView;
-pub(crate) use self::view::Handover;
-use crate::boundary::Spec;
+use self::view::{CommandView, Handover};
+use crate::boundary::linux::repair::{Repairs, lookup, view};
 use crate::boundary::unix::child::Forked;
+use crate::boundary::{Access, Spec};
 use crate::error::{Result, Step, describe};
 use crate::history::snapshot::Run;
 use crate::plan::Plan;
@@ -144,8 +141,11 @@ impl Watch {
         let mut findings = WatchFindings::default();
         match CommandView::receive(&self.from_command) {
             Ok(Some(view)) => {
-                (findings.displaced, findings.warnings) =
-                    displaced::repair(&self.spec, &self.links_to_hidden, &view, end);
+                let is_restriction = |access: Access| !access.is_grant();
+                let mut repairs =
+                    Repairs::start(&self.spec, is_restriction, &self.links_to_hidden, &view);
+                repairs.run_until(end.as_fd());
+                (findings.displaced, findings.warnings) = displaced::restrictions(repairs);
                 findings.discarded = discarded::find(&self.spec, self.home.as_deref(), &view);
             }
             Ok(None) => {}

@@ -13,6 +13,8 @@
 //! user under root. It is for a CI that also runs the whole suite as such a user.
 #![allow(dead_code)]
 
+pub mod during;
+
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;

@@ -16,21 +16,6 @@ fn is_put_back(f: &Fixture, rule: &str, replace: &str, inside: &str, [kept, lost
 }
 
 #[test]
-fn a_hidden_file_that_is_saved_by_a_rename_is_hidden_again() {
-    each_mode(WITH_MOUNTS, |f| {
-        let inside = "cat conf/app; op append conf/app";
-        is_put_back(
-            f,
-            "--hide $R/conf/app",
-            "sed -i s/setting/newer/ conf/app",
-            inside,
-            ["EROFS", "newer\nok"],
-        );
-        assert_eq!(f.read("conf/app"), "newer\nx");
-    });
-}
-
-#[test]
 fn a_protected_file_that_an_editor_moves_aside_is_protected_again() {
     each_mode(WITH_MOUNTS, |f| {
         let save = "mv conf/app conf/app~; echo newer >conf/app";
@@ -45,17 +30,12 @@ fn a_protected_file_that_an_editor_moves_aside_is_protected_again() {
 }
 
 #[test]
-fn a_rule_returns_with_the_directory_above_it() {
+fn a_hidden_file_in_a_protected_directory_returns_with_it() {
     each_user(|f| {
-        f.ok("mkdir -p a/b/c");
-        let replace = "rm -r a; sleep 0.1; mkdir -p a/b/c; echo key >a/b/c/key";
-        is_put_back(
-            f,
-            "--hide $R/a/b/c",
-            replace,
-            "ls a/b/c; op create a/b/c/new",
-            ["EROFS", "key\nok"],
-        );
+        let replace = "cp -r conf new; rm -r conf; mv new conf; await mounted $R/conf/app";
+        let inside = "pause; cat conf/app; op create conf/other";
+        let ran = during(f, "--watch --protect conf --hide conf/app", inside, replace);
+        assert_eq!(ran.exits(0, "").out, "EROFS");
     });
 }
 
@@ -66,34 +46,6 @@ fn a_rule_is_put_back_each_time() {
             "for _ in $(seq 20); do sed -i s/a/a/ conf/app; await mounted $R/conf/app; done";
         let ran = during(f, "--watch --protect conf/app", "pause; op append conf/app", saves);
         assert_eq!(ran.exits(0, "").out, "EROFS");
-    });
-}
-
-#[test]
-fn a_hidden_file_in_a_protected_directory_returns_with_it() {
-    each_user(|f| {
-        let replace = "cp -r conf new; rm -r conf; mv new conf";
-        let inside = "cat conf/app; op create conf/other";
-        is_put_back(
-            f,
-            "--protect conf --hide $R/conf/app",
-            replace,
-            inside,
-            ["EROFS", "setting\nok"],
-        );
-    });
-}
-
-#[test]
-fn a_hidden_file_outside_is_hidden_again_whatever_replaces_it() {
-    each_user(|f| {
-        let replace = "ln -sf $R/src/main $O/link; mv $O/link $O/file";
-        let outside = format!("{replace}; await mounted $O/file");
-        assert_eq!(
-            during(f, "--watch --hide $O/file", "pause; cat $O/file", &outside).exits(0, "").out,
-            ""
-        );
-        assert_eq!(f.read("$O/file"), "code");
     });
 }
 
@@ -204,39 +156,6 @@ fn scratch_space_outside_stays_empty_and_takes_no_writes() {
             during(f, "--watch --scratch $O/dir", inside, outside).exits(0, "").out,
             "EACCES"
         );
-    });
-}
-
-/// Outside, this says whether the paused shell reads nothing from a file.
-const IS_BLANK: &str = r#"is_blank() { test -z "$(cat /proc/$(cat $R/up)/root$1)"; }"#;
-
-#[test]
-fn what_replaces_a_symlink_to_a_hidden_file_is_hidden() {
-    each_mode(WITH_MOUNTS, |f| {
-        for link in ["$R/link", "$O/link"] {
-            let (rule, inside) = (format!("--hide {link}"), format!("pause; cat {link}"));
-            let save = format!("sed -i s/setting/secret/ {link}");
-            f.ok(&format!("ln -sf $R/conf/app {link}"));
-            let outside = format!("{IS_BLANK}; {save}; await is_blank {link}");
-            let watched = during(f, &format!("--watch {rule}"), &inside, &outside);
-            assert_eq!(watched.exits(0, "").out, "");
-            f.ok(&format!("ln -sf $R/conf/app {link}"));
-            assert_eq!(during(f, &rule, &inside, &save).exits(0, "").out, "secret", "the control");
-        }
-    });
-}
-
-#[test]
-fn a_protected_file_that_is_moved_onto_a_hidden_one_is_hidden() {
-    each_user(|f| {
-        // The first repair shows that the watcher has had its first look.
-        let outside = format!(
-            "{IS_BLANK}; sed -i s/a/a/ conf/app; await mounted $R/conf/app; sleep 0.2
-            mv src/main conf/app; await is_blank $R/conf/app"
-        );
-        let flags = "--watch --hide conf/app --protect src/main";
-        assert_eq!(during(f, flags, "pause; cat conf/app", &outside).exits(0, "").out, "");
-        assert_eq!(f.read("conf/app"), "code");
     });
 }
 

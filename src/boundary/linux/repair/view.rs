@@ -1,7 +1,7 @@
 //! The descriptors through which the command's mounts are seen from outside.
 //!
 //! The command's process sends them just after it has confined itself. Nothing goes the other way,
-//! and it does not wait for the watcher.
+//! and it does not wait for the receiver.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -17,24 +17,23 @@ use rustix::net::{
 use rustix::time::{ClockId, clock_gettime};
 
 use super::lookup;
+use super::restrict::CommandNamespaces;
 use crate::boundary::Spec;
 use crate::boundary::linux::confine_keeping_stand_ins;
-use crate::boundary::linux::repair::CommandNamespaces;
-use crate::error::Result;
+use crate::error::{Result, Step};
 
-/// The command's end of the way to the watcher.
-pub(crate) struct Handover(pub(super) UnixStream);
+/// The command's end of a socket. `CommandView::receive` reads the other end.
+pub(crate) struct Handover(pub(crate) UnixStream);
 
 impl Handover {
-    /// As `boundary::confine`. If the watcher cannot be told, it reports that, and the launch goes on.
+    /// As `boundary::confine`, and sends the view.
     pub(crate) fn confine(self, spec: &Spec) -> Result<()> {
         // A rule may hide /proc.
         let process = fs::open("/proc/self", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let stand_ins = confine_keeping_stand_ins(spec)?;
-        if spec.layers().has_mounts()
-            && process.and_then(|process| self.send_view(&process, stand_ins)).is_err()
-        {
-            let _ = net::send(&self.0, &[0], SendFlags::NOSIGNAL);
+        if spec.layers().has_mounts() {
+            let sent = process.and_then(|process| self.send_view(&process, stand_ins));
+            sent.step("pass the command's namespaces to the process that puts rules back")?;
         }
         Ok(())
     }
@@ -60,20 +59,20 @@ impl Handover {
     }
 }
 
-pub(super) struct CommandView {
+pub(crate) struct CommandView {
     /// A path that is looked up from here passes through the command's mounts.
     root: OwnedFd,
     pub(super) namespaces: CommandNamespaces,
     /// The tmpfs that takes the overlays' writes.
-    pub(super) stand_ins: Option<OwnedFd>,
+    pub(crate) stand_ins: Option<OwnedFd>,
     /// When the boundary was complete, in seconds and nanoseconds since 1970.
-    pub(super) confined_at: (i64, u32),
+    pub(crate) confined_at: (i64, u32),
 }
 
 impl CommandView {
     /// Waits until the command is confined. `None` means that its mode has no mounts, or that its
     /// launch failed.
-    pub(super) fn receive(from: &UnixStream) -> io::Result<Option<Self>> {
+    pub(crate) fn receive(from: &UnixStream) -> io::Result<Option<Self>> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let (mut control, mut time) = (RecvAncillaryBuffer::new(&mut space), [[0; 8]; 2]);
         let buffers = &mut [IoSliceMut::new(time.as_flattened_mut())];
@@ -90,15 +89,15 @@ impl CommandView {
             let confined_at = (seconds, nanoseconds as u32);
             return Ok(Some(Self { root, namespaces, stand_ins: all.next(), confined_at }));
         }
-        Err(io::Error::other("the command's namespaces could not be passed to the watcher"))
+        Err(io::Error::other("the command's namespaces did not arrive"))
     }
 
     /// A handle for what the command has at an absolute path.
-    pub(super) fn open(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
+    pub(crate) fn open(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
         lookup::open(&self.root, &from_root(path))
     }
 
-    pub(super) fn status(&self, path: &Path) -> rustix::io::Result<Statx> {
+    pub(crate) fn status(&self, path: &Path) -> rustix::io::Result<Statx> {
         lookup::status(&self.root, &from_root(path))
     }
 }

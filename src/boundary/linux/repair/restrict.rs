@@ -5,23 +5,26 @@ use std::path::Path;
 
 use nix::sched::{CloneFlags, setns};
 use rustix::fs::{self, Mode, ResolveFlags};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
-use super::place;
-use super::stand_ins::{self, HANDLE, StandIns};
-use super::sys::{Change, change_mount};
+use crate::boundary::linux::place;
+use crate::boundary::linux::stand_ins::{self, HANDLE, StandIns};
+use crate::boundary::linux::sys::{Change, change_mount};
 use crate::boundary::{Access, Kind};
 use crate::error::{Result, Step, error};
 use crate::text::quote;
 
 /// The namespaces of a confined command.
-pub(crate) struct CommandNamespaces {
-    pub(crate) user: OwnedFd,
-    pub(crate) mount: OwnedFd,
+pub(super) struct CommandNamespaces {
+    pub(super) user: OwnedFd,
+    pub(super) mount: OwnedFd,
 }
 
 impl CommandNamespaces {
     /// Moves this process, which must have one thread, into them for good.
-    pub(crate) fn join(&self) -> Result<Joined> {
+    pub(super) fn join(&self) -> Result<Joined> {
+        // Our descriptors lead to the host's files, so the command must not trace us.
+        set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")?;
         setns(&self.user, CloneFlags::CLONE_NEWUSER)
             .and_then(|()| setns(&self.mount, CloneFlags::CLONE_NEWNS))
             .step("enter the command's namespaces")?;
@@ -30,12 +33,12 @@ impl CommandNamespaces {
 }
 
 /// This process sees the command's mounts, and may add to them.
-pub(crate) struct Joined(());
+pub(super) struct Joined(());
 
 impl Joined {
     /// Restricts what is now at `path`. It only ever takes access
     /// away: what was an overlay becomes read-only, and so would a grant.
-    pub(crate) fn restrict(&self, path: &Path, access: Access) -> Result<()> {
+    pub(super) fn restrict(&self, path: &Path, access: Access) -> Result<()> {
         let target = fs::openat2(fs::CWD, path, HANDLE, Mode::empty(), ResolveFlags::NO_SYMLINKS)
             .step(format_args!("open {}", quote(path)))?;
         let mut store = StandIns::default();

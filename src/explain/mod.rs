@@ -3,6 +3,7 @@
 
 mod advice;
 mod calls;
+mod demands;
 mod judge;
 mod listener;
 mod names;

@@ -9,7 +9,8 @@ use std::{fs, io, thread};
 
 use serde_json::json;
 
-use super::advice::{Demands, advise};
+use super::advice::advise;
+use super::demands::Demands;
 use super::judge::{self, Denial, WriteTarget};
 use super::listener::Listener;
 use super::questions::Questions;

@@ -144,13 +144,13 @@ fn own_files_and_git_directories_get_no_flag_and_a_reason() {
         for (script, why) in [
             ("rm -r ~/papers", "your own files"),
             ("echo >>~/papers/one", "add --write $HOME/papers/one\n"),
-            ("sed -i s/t/T/ ~/papers/one", "look saved and be lost"),
+            ("sed -i s/t/T/ ~/papers/one", "your own files"),
             ("touch ~/notes", "your own files"),
             ("mkdir ~/bin", "your own files"),
             ("touch $O/other/src/new", "another checkout"),
             ("touch $O/new", "another checkout"),
             ("touch $O/dir/results.yaml", "add --write $O/dir\n"),
-            ("touch ~/.clone/.git/index.lock", "a commit would look saved"),
+            ("touch ~/.clone/.git/index.lock", "in a git directory"),
             ("touch $W/new", "too broad"),
             ("ln $O/file linked", "copy the file instead"),
         ] {
@@ -260,11 +260,8 @@ fn without_overlays_an_unsafe_grant_is_not_suggested() {
 }
 
 #[test]
-fn without_overlays_a_new_cache_directory_takes_two_rounds() {
+fn without_overlays_an_absent_cache_directory_is_left_to_the_user() {
     each_mode(&["landlock"], |f| {
-        // The first round can only make ~/.cache, and the second sees what is wanted in it.
-        let (_, first) = advice(f, "", "mkdir -p ~/.cache/tool");
-        let (_, second) = advice(f, &first, "mkdir -p ~/.cache/tool");
-        assert_eq!(second, f.expand("--write-new $HOME/.cache/tool"));
+        withheld(f, "", "mkdir -p ~/.cache/tool", "add --write-new $HOME/.cache\n");
     });
 }

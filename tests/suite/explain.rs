@@ -117,7 +117,7 @@ fn the_report_says_why_and_by_which_rule() {
     c (mkdir by op)
   in $HOME, outside the boundary:
     .rc (create by op)
-inbounds: no safe option allows $R/conf/c: a rule closes it on purpose";
+inbounds: no option is suggested for $R/conf/c: a rule closes it on purpose";
         assert!(report.starts_with(&f.expand(expected)), "{report}");
     });
 }

@@ -1,258 +1,232 @@
-//! What would allow one refused write safely, best first, and what to say if nothing does.
+//! The option that would allow one refused write safely, or the reason why there is none.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::places::{Area, Places, is_temporary};
-use crate::boundary::{Kind, Rule};
+use super::flag::Flag;
+use super::places::{Area, Places, holds_only_state, is_temporary};
+use crate::boundary::{self, Kind, Rule};
 use crate::explain::judge::{Denial, WriteTarget};
 use crate::explain::names::{NameKind, is_sensitive};
+use crate::launch::resolve_as;
 use crate::plan::Plan;
 use crate::policy::Policy;
-use crate::text::quote;
+use crate::policy::presets::Catalogue;
 
-/// Overlays the home directory but not a person's own files, which `--overlay ~` would swallow.
-const THROWAWAY: &str = "throwaway";
-
-/// An overlay that needs more `--protect` flags than this is not offered.
+/// An overlay that needs more `--protect` options than this is not suggested.
 const MOST_PROTECTED: usize = 32;
 
-/// Ordered as the advice lists them. `Throwaway` and the later ones discard writes.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Flag {
-    Preset(String),
-    Write(PathBuf),
-    WriteNew(PathBuf),
-    Throwaway,
-    /// With the entries that must stay read-only, so that no change to them is lost.
-    Overlay(PathBuf, Vec<PathBuf>),
-    Scratch(PathBuf),
-}
-
-impl Flag {
-    pub(super) fn keeps_writes(&self) -> bool {
-        *self < Self::Throwaway
-    }
-
-    pub(super) fn path(&self) -> Option<&Path> {
-        match self {
-            Self::Preset(_) | Self::Throwaway => None,
-            Self::Write(path) | Self::WriteNew(path) => Some(path),
-            Self::Overlay(path, _) | Self::Scratch(path) => Some(path),
-        }
-    }
-
-    pub(super) fn grant(path: &Path) -> Self {
-        if path.exists() { Self::Write(path.into()) } else { Self::WriteNew(path.into()) }
-    }
-
-    pub(super) fn added_to(&self, policy: &Policy) -> Policy {
-        let policy = policy.clone();
-        match self {
-            Self::Preset(name) => with_preset(policy, name),
-            Self::Write(path) => policy.write(path),
-            Self::WriteNew(path) => policy.write_new(path),
-            Self::Throwaway => with_preset(policy, THROWAWAY),
-            Self::Overlay(path, kept) => kept.iter().fold(policy.overlay(path), Policy::protect),
-            Self::Scratch(path) => policy.scratch(path),
-        }
-    }
-
-    /// As it is typed in a shell.
-    pub(super) fn text(&self) -> String {
-        match self {
-            Self::Preset(name) => format!("--preset {}", quote(name)),
-            Self::Write(path) => format!("--write {}", quote(path)),
-            Self::WriteNew(path) => format!("--write-new {}", quote(path)),
-            Self::Throwaway => format!("--preset {THROWAWAY}"),
-            Self::Overlay(path, kept) => {
-                let kept = kept.iter().map(|path| format!(" --protect {}", quote(path)));
-                format!("--overlay {}{}", quote(path), kept.collect::<String>())
-            }
-            Self::Scratch(path) => format!("--scratch {}", quote(path)),
-        }
-    }
-}
-
-/// Why no flag is offered.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum NoRemedy {
-    Personal,
-    GitDirectory,
-    /// A grant is unsafe, and an overlay cannot be had.
-    NoOverlay,
-    /// A grant is unsafe, and an overlay would also take a write to a person's own files.
-    WouldSwallow,
-    OffLimits,
-    Rule,
-    /// A granted path is a mount point, so it cannot be removed or replaced.
-    HeldByGrant,
-    Impossible,
+pub(super) enum Reason {
+    /// The write is somebody's work, so it must not be discarded either.
+    Work(&'static str),
+    /// A grant would do, for someone who accepts this risk.
+    Risk(&'static str),
+    /// No grant of this path would help. The text says what would.
+    Closed(&'static str),
 }
 
-impl NoRemedy {
-    pub(super) fn why(self) -> &'static str {
-        match self {
-            Self::Personal => {
-                "a grant would open your own files or another checkout, and under an overlay a \
-                 change to them would look saved and be lost"
+const OWN_FILES: Reason = Reason::Work("it is among your own files, or in another checkout");
+const GIT: Reason = Reason::Work("it is in a git directory, which holds commits and hooks");
+pub(super) const TOO_BROAD: Reason = Reason::Risk("a grant would be too broad or unsafe");
+const NO_OVERLAY: Reason = Reason::Risk(
+    "a grant could open keys, settings or other programs' files, and this mode or host cannot \
+     give that directory an overlay",
+);
+const ON_PURPOSE: Reason =
+    Reason::Closed("a rule closes it on purpose; to allow it, remove that rule or its preset");
+const HELD: Reason = Reason::Closed(
+    "a granted path can be rewritten, but not removed or replaced; grant its directory instead",
+);
+const IMPOSSIBLE: Reason = Reason::Closed(
+    "hard links between trees and changes to devices never work; copy the file instead",
+);
+
+pub(super) struct Adviser<'a> {
+    pub(super) policy: &'a Policy,
+    pub(super) plan: &'a Plan,
+    pub(super) places: Places,
+    /// The plan with each tool's preset added.
+    presets: Vec<(&'a str, Plan)>,
+    /// The plan with an overlay or scratch space added, if this host can enforce that.
+    trials: BTreeMap<Flag, Option<Plan>>,
+    searched: BTreeMap<PathBuf, bool>,
+}
+
+impl<'a> Adviser<'a> {
+    pub(super) fn new(policy: &'a Policy, plan: &'a Plan) -> Self {
+        // A preset for any tool, such as `throwaway`, opens the home or takes a snapshot.
+        let reach = |it: &Plan| (it.verdict("~").is_writable(), it.options.snapshot.is_some());
+        let with = |name: &'a str| {
+            let (_, longer) = resolve_with(&Flag::Preset(name.into()), policy, plan)?;
+            (reach(&longer) == reach(plan)).then_some((name, longer))
+        };
+        let catalogue = Catalogue::new(&policy.files);
+        let presets = catalogue.iter().flat_map(Catalogue::names).filter_map(with).collect();
+        let (trials, searched) = Default::default();
+        Self { policy, plan, places: Places::new(plan), presets, trials, searched }
+    }
+
+    /// The first of these that fits: a preset, scratch space for a new file in `/tmp`, a grant that
+    /// opens only a tool's state, and an overlay.
+    pub(super) fn remedy(&mut self, denial: &Denial) -> Result<Flag, Reason> {
+        let (path, target) = (denial.path.as_path(), self.target(denial));
+        if denial.need == WriteTarget::Impossible {
+            return Err(IMPOSSIBLE);
+        } else if let Some(rule) = self.closing_rule(denial) {
+            // Hooks are protected because they would run later. Those in an overlay never run.
+            let is_hooks = rule.origin() == "default" && rule.path().is_dir();
+            if is_hooks && target.starts_with(rule.path()) {
+                return self.overlay(rule.path(), Vec::new(), path).ok_or(NO_OVERLAY);
             }
-            Self::GitDirectory => {
-                "a grant would open a git directory, and under an overlay a commit would look \
-                 saved and be lost"
+            return Err(if rule.access().is_grant() { HELD } else { ON_PURPOSE });
+        } else if let Some(name) = self.preset_for(denial) {
+            return Ok(Flag::Preset(name.into()));
+        } else if let Some(parent) = path.parent().filter(|it| is_temporary(it) && !path.exists())
+            && self.would_take(&Flag::Scratch(parent.into()), path)
+        {
+            return Ok(Flag::Scratch(parent.into()));
+        }
+        match self.places.of(if target.exists() { path } else { target }) {
+            Area::OffLimits => Err(TOO_BROAD),
+            _ if self.places.of(target) == Area::OffLimits => Err(TOO_BROAD),
+            Area::GitDirectory => Err(GIT),
+            Area::Cache | Area::Tool | Area::Elsewhere if self.is_safe_to_grant(target) => {
+                Ok(Flag::Grant(target.into()))
             }
-            Self::NoOverlay => {
-                "a grant could open keys, settings that run code or other programs' files, and \
-                 this mode or host cannot give that directory an overlay"
+            Area::Personal | Area::Elsewhere if !is_temporary(target) => {
+                self.among_own_files(denial, target).ok_or(OWN_FILES)
             }
-            Self::WouldSwallow => {
-                "a grant could open keys, settings that run code or other programs' files, and an \
-                 overlay would also lose a write to your own files"
+            _ if matches!(denial.need, WriteTarget::Itself(Kind::Fifo | Kind::Device)) => {
+                Err(NO_OVERLAY)
             }
-            Self::OffLimits => "a grant would be too broad or unsafe",
-            Self::Rule => {
-                "a rule closes it on purpose; to allow it, remove that rule or its preset"
-            }
-            Self::HeldByGrant => {
-                "a granted path can be rewritten, but neither it nor its parents can be removed or \
-                 replaced; grant the directory that holds it instead"
-            }
-            Self::Impossible => {
-                "hard links between trees and changes to devices never work; copy the file instead"
+            _ => {
+                let nearest = target.ancestors().find(|it| it.is_dir()).unwrap_or(target);
+                let area = self.places.of(nearest);
+                let is_usual = nearest == self.places.home || is_temporary(nearest);
+                let holds_root = !is_usual && self.plan.root().starts_with(nearest);
+                if holds_root || area == Area::Personal {
+                    return Err(TOO_BROAD);
+                }
+                self.overlay(nearest, Vec::new(), path).ok_or(NO_OVERLAY)
             }
         }
     }
-}
 
-pub(super) struct Remedy {
-    pub(super) choices: Vec<Flag>,
-    /// What to say if there is no choice, or none can be had.
-    pub(super) obstacle: NoRemedy,
-    /// The grant that would do, for someone who has read why it is not offered.
-    pub(super) by_hand: Option<Flag>,
-}
-
-/// What has to be writable: the refused path, the directory that holds it, or one to be made.
-pub(super) fn target<'a>(denial: &'a Denial, places: &Places) -> &'a Path {
-    let parent = denial.path.parent().unwrap_or(&denial.path);
-    match &denial.need {
-        WriteTarget::Itself(_) | WriteTarget::Question(_) | WriteTarget::Impossible => &denial.path,
-        WriteTarget::Directory { aim } if denial.naming == NameKind::Fixed => {
-            // On the way through ~/.local/share, the first directory that is the program's own.
-            let way = aim.ancestors().take_while(|step| step.starts_with(&denial.path));
-            let own = way.filter(|step| places.of(step) != Area::Shared).last();
-            let is_fixed = |step: &&Path| {
-                NameKind::of(step.file_name().unwrap_or_default(), &[], false) == NameKind::Fixed
-            };
-            own.filter(is_fixed).unwrap_or(&denial.path)
-        }
-        WriteTarget::Parent | WriteTarget::Directory { .. } => parent,
-    }
-}
-
-/// The rule that was set to refuse this write. Those of `throwaway` only restore the default.
-pub(super) fn closing_rule<'a>(denial: &Denial, plan: &'a Plan) -> Option<&'a Rule> {
-    let is_pinned = || {
-        denial.need == WriteTarget::Parent
-            && denial.path.parent().is_some_and(|parent| plan.verdict(parent).is_writable())
-    };
-    let rule = plan.rule_for(&denial.path).filter(|rule| !rule.access().is_writable());
-    rule.or_else(|| plan.rule_within(&denial.path).filter(|_| is_pinned()))
-        .filter(|rule| rule.origin().strip_prefix("preset ") != Some(THROWAWAY))
-}
-
-pub(super) fn find(denial: &Denial, plan: &Plan, places: &Places) -> Remedy {
-    let none = |obstacle: NoRemedy| Remedy { choices: Vec::new(), obstacle, by_hand: None };
-    if denial.need == WriteTarget::Impossible {
-        return none(NoRemedy::Impossible);
-    }
-    let target = target(denial, places);
-    if let Some(rule) = closing_rule(denial, plan) {
-        // Hooks are protected because they would run later. Those written to an overlay never run.
-        let (path, is_hook) = (rule.path(), rule.origin() == "default" && rule.path().is_dir());
-        if rule.access().is_grant() {
-            return none(NoRemedy::HeldByGrant);
-        } else if !is_hook || !target.starts_with(path) {
-            return none(NoRemedy::Rule);
-        }
-        let choices = vec![Flag::Overlay(path.to_owned(), Vec::new())];
-        return Remedy { choices, obstacle: NoRemedy::NoOverlay, by_hand: Some(Flag::grant(path)) };
-    }
-
-    let is_new = !target.exists();
-    let subject = if is_new { target } else { denial.path.as_path() };
-    let is_in_temporary = denial.path.parent().is_some_and(is_temporary);
-    let is_safe = || places.is_safe_to_grant(target) && !is_partly_granted(target, plan);
-    let (mut choices, mut obstacle) = (Vec::new(), NoRemedy::NoOverlay);
-    if is_in_temporary && !denial.path.exists() {
-        choices.extend(denial.path.parent().map(|parent| Flag::Scratch(parent.into())));
-    }
-    match places.of(subject) {
-        Area::OffLimits => obstacle = NoRemedy::OffLimits,
-        _ if places.of(target) == Area::OffLimits => obstacle = NoRemedy::OffLimits,
-        Area::GitDirectory => obstacle = NoRemedy::GitDirectory,
-        Area::Cache | Area::Tool | Area::Elsewhere if is_safe() => {
-            choices.push(Flag::grant(target));
-        }
-        Area::Personal | Area::Elsewhere if !is_temporary(target) => {
-            choices.extend(among_personal_files(denial, target, places));
-            obstacle = NoRemedy::Personal;
-        }
-        place => {
-            let is_stream = matches!(denial.need, WriteTarget::Itself(kind) if kind != Kind::File && kind != Kind::Directory);
-            choices.extend(overlay(target, places).filter(|_| !is_stream));
-            // The guess creates an absent ~/.cache, so the next run names the directory it wants.
-            let guess = (place == Area::Shared && is_new).then(|| own_directory(denial, target));
-            choices.extend(guess.filter(|path| places.is_safe_to_grant(path)).map(Flag::WriteNew));
+    /// What has to be writable: the refused path, the directory that holds it, or one to be made.
+    pub(super) fn target<'d>(&self, denial: &'d Denial) -> &'d Path {
+        let is_fixed = |path: &&Path| {
+            NameKind::of(path.file_name().unwrap_or_default(), &[], false) == NameKind::Fixed
+        };
+        match &denial.need {
+            WriteTarget::Directory { aim } if denial.naming == NameKind::Fixed => {
+                // On the way through ~/.local/share, the first directory that is the program's own.
+                let way = aim.ancestors().take_while(|step| step.starts_with(&denial.path));
+                let own = way.filter(|step| self.places.of(step) != Area::Shared).last();
+                own.filter(is_fixed).unwrap_or(&denial.path)
+            }
+            WriteTarget::Parent | WriteTarget::Directory { .. } => {
+                denial.path.parent().unwrap_or(&denial.path)
+            }
+            _ => &denial.path,
         }
     }
-    let can_be_granted = !places.holds_home(target) && !target.starts_with("/proc");
-    Remedy { choices, obstacle, by_hand: can_be_granted.then(|| Flag::grant(target)) }
-}
 
-/// A preset that grants only parts of a directory leaves the rest closed on purpose.
-fn is_partly_granted(directory: &Path, plan: &Plan) -> bool {
-    plan.rule_within(directory).is_some_and(|rule| rule.origin().starts_with("preset "))
-}
-
-/// Here only a new directory is safe to grant, and only a temporary file is safe to lose.
-fn among_personal_files(denial: &Denial, target: &Path, places: &Places) -> Option<Flag> {
-    if !target.exists() {
-        let is_plain = !target.file_name().is_some_and(is_sensitive);
-        return (is_plain && !places.is_in_a_checkout(target)).then(|| Flag::grant(target));
+    /// The rule that was set to refuse this write. Those of `throwaway` only restore the default.
+    fn closing_rule(&self, denial: &Denial) -> Option<&'a Rule> {
+        let is_pinned = denial.need == WriteTarget::Parent
+            && self.plan.judge(self.target(denial), None).is_writable();
+        let rule = self.plan.rule_for(&denial.path).filter(|rule| !rule.access().is_writable());
+        let rule = if is_pinned { rule.or(self.plan.rule_within(&denial.path)) } else { rule };
+        rule.filter(|rule| rule.origin() != "preset throwaway")
     }
-    if denial.naming != NameKind::Temporary || denial.path.exists() {
-        return None;
+
+    /// A preset that allows the write, or that grants a path in the directory that was wanted.
+    fn preset_for(&self, denial: &Denial) -> Option<&'a str> {
+        let (path, target) = (&denial.path, self.target(denial));
+        let is_tools_own = !target.exists() && self.places.of(target) != Area::Shared;
+        let is_new_grant = |rule: &Rule| {
+            rule.access().is_grant()
+                && rule.path().starts_with(target)
+                && !self.plan.judge(rule.path(), None).is_writable()
+        };
+        let fits = |(name, plan): &&(&str, Plan)| {
+            // Several presets would make ~/.cache. Only the program's name tells which is meant.
+            let is_meant =
+                is_tools_own || (*name == denial.program && denial.naming == NameKind::Fixed);
+            let opens = |path: &Path, kind| plan.judge(path, kind).is_writable();
+            match denial.need {
+                WriteTarget::Directory { .. } | WriteTarget::Question(_) => {
+                    opens(target, None) || (is_meant && plan.rules().iter().any(is_new_grant))
+                }
+                WriteTarget::Itself(kind) => opens(path, Some(kind)),
+                // A rule's own path cannot be replaced, but it can be made at the launch.
+                _ => opens(path, None) && (plan.rule_within(path).is_none() || !path.exists()),
+            }
+        };
+        Some(self.presets.iter().filter(fits).min_by_key(|(name, _)| *name != denial.program)?.0)
     }
-    if places.home.as_deref() == Some(target) {
-        return Some(Flag::Throwaway);
+
+    /// Whether a grant would open only a tool's state or output.
+    pub(super) fn is_safe_to_grant(&mut self, path: &Path) -> bool {
+        // A preset that grants only parts of a directory leaves the rest closed on purpose.
+        let by_preset = |rule: &Rule| rule.origin().starts_with("preset ");
+        if self.plan.root().starts_with(path) || self.plan.rule_within(path).is_some_and(by_preset)
+        {
+            return false;
+        }
+        *self.searched.entry(path.into()).or_insert_with(|| match self.places.of(path) {
+            Area::Tool | Area::Elsewhere => holds_only_state(path),
+            area => area == Area::Cache,
+        })
     }
-    let entries = fs::read_dir(target).ok().filter(|_| places.is_for_checkouts(target))?.flatten();
-    let others = entries.map(|entry| entry.path()).filter(|path| !path.is_symlink());
-    let mut kept: Vec<PathBuf> = others.filter(|path| *path != places.root).collect();
-    kept.sort();
-    (kept.len() <= MOST_PROTECTED).then(|| Flag::Overlay(target.into(), kept))
+
+    /// Here only a new directory is safe to grant. Only a temporary file in the home directory or
+    /// beside the checkout is safe to lose.
+    fn among_own_files(&mut self, denial: &Denial, target: &Path) -> Option<Flag> {
+        let (path, root) = (&denial.path, self.plan.root());
+        if self.places.is_in_a_checkout(target) {
+            return None;
+        } else if !target.exists() {
+            return (!is_sensitive(target.file_name()?)).then(|| Flag::Grant(target.into()));
+        } else if denial.naming != NameKind::Temporary || path.exists() {
+            return None;
+        } else if target == self.places.home {
+            return self.overlay(target, Vec::new(), path);
+        }
+        let entries = fs::read_dir(target).ok()?.flatten().map(|entry| entry.path());
+        let mut kept: Vec<PathBuf> = entries.filter(|it| !it.is_symlink() && it != root).collect();
+        kept.sort();
+        if !root.starts_with(target) || kept.len() > MOST_PROTECTED {
+            return None;
+        }
+        self.overlay(target, kept, path)
+    }
+
+    /// An overlay on `directory`, if it works here and takes a write to `path`.
+    fn overlay(&mut self, directory: &Path, kept: Vec<PathBuf>, path: &Path) -> Option<Flag> {
+        let flag = match directory {
+            _ if directory == self.places.home => Flag::Throwaway,
+            _ if self.places.holds_home(directory) => return None,
+            _ => Flag::Overlay(directory.into(), kept),
+        };
+        self.would_take(&flag, path).then_some(flag)
+    }
+
+    /// Whether this host can enforce an option, and the option makes `path` writable.
+    pub(super) fn would_take(&mut self, flag: &Flag, path: &Path) -> bool {
+        let trial = self.trials.entry(flag.clone()).or_insert_with(|| {
+            let (_, plan) = resolve_with(flag, self.policy, self.plan)?;
+            boundary::rehearse(plan.spec()?).is_ok().then_some(plan)
+        });
+        trial.as_ref().is_some_and(|plan| plan.judge(path, None).is_writable())
+    }
 }
 
-/// An overlay on the nearest directory that exists.
-fn overlay(target: &Path, places: &Places) -> Option<Flag> {
-    let directory = target.ancestors().find(|directory| directory.is_dir())?;
-    if places.home.as_deref() == Some(directory) {
-        return Some(Flag::Throwaway);
-    }
-    let is_personal = places.of(directory) == Area::Personal || places.root.starts_with(directory);
-    (!places.holds_home(directory) && (!is_personal || is_temporary(directory)))
-        .then(|| Flag::Overlay(directory.into(), Vec::new()))
-}
-
-/// The directory that a program would have in a shared one, going by its name.
-fn own_directory(denial: &Denial, shared: &Path) -> PathBuf {
-    let name = denial.program.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    if shared.ends_with(".local") { shared.join("share").join(name) } else { shared.join(name) }
-}
-
-/// As the command line would add it. If the user's own file of that name is broken, nothing is
-/// added, and so the preset is never advised.
-fn with_preset(policy: Policy, name: &str) -> Policy {
-    policy.clone().preset(name).load_own_presets().unwrap_or(policy)
+/// The policy with one more option, and its plan in the mode of `plan`.
+pub(super) fn resolve_with(flag: &Flag, policy: &Policy, plan: &Plan) -> Option<(Policy, Plan)> {
+    let policy = flag.added_to(policy)?;
+    let plan = resolve_as(&policy, plan.spec()?.layers()).ok()?;
+    plan.is_contained().then_some((policy, plan))
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use super::judge::{Denial, WriteTarget};
+use super::names::NameKind;
 use crate::boundary::Kind;
-use crate::explain::judge::{Denial, WriteTarget};
-use crate::explain::names::NameKind;
 
 /// The limit for one directory. It drops to `MOST_LATER` once `PLENTY` are kept in all.
 const MOST_AT_FIRST: usize = 64;
@@ -13,14 +13,14 @@ const MOST_LATER: usize = 4;
 const PLENTY: usize = 1000;
 
 #[derive(Default)]
-pub(in crate::explain) struct Demands {
+pub(super) struct Demands {
     by_directory: BTreeMap<PathBuf, Vec<Denial>>,
     count: usize,
 }
 
 impl Demands {
     /// Past the limit, one entry for the whole directory stands for the further writes in it.
-    pub(in crate::explain) fn add(&mut self, denial: &Denial) {
+    pub(super) fn add(&mut self, denial: &Denial) {
         let directory = denial.path.parent().unwrap_or(&denial.path);
         let kept = self.by_directory.entry(directory.to_owned()).or_default();
         let most = if self.count < PLENTY { MOST_AT_FIRST } else { MOST_LATER };
@@ -44,7 +44,7 @@ impl Demands {
         self.count += 1;
     }
 
-    pub(in crate::explain) fn into_list(self) -> Vec<Denial> {
+    pub(super) fn into_list(self) -> Vec<Denial> {
         self.by_directory.into_values().flatten().collect()
     }
 }

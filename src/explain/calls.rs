@@ -50,6 +50,23 @@ pub(super) enum Call {
     Bind(u64, usize),
 }
 
+impl Call {
+    /// The paths that the call gives as text or by a descriptor.
+    pub(super) fn names(&self) -> [Option<Name>; 2] {
+        match *self {
+            Self::Open(name, ..) | Self::OpenHow(name, _) | Self::MakeDirectory(name, _) => {
+                [Some(name), None]
+            }
+            Self::Make(_, name) | Self::Metadata(_, name) | Self::Remove { name, .. } => {
+                [Some(name), None]
+            }
+            Self::Truncate(name) | Self::Ask(name) => [Some(name), None],
+            Self::Rename(from, to, _) | Self::Link(from, to) => [Some(from), Some(to)],
+            Self::Bind(..) => [None, None],
+        }
+    }
+}
+
 pub(super) fn decode(number: c_long, arguments: [u64; 6]) -> Option<Call> {
     let int = |index: usize| arguments[index] as i32;
     let name = |directory: i32, index: usize, follow: bool| Name {

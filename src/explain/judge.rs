@@ -3,6 +3,7 @@
 //! confined, so its own `can_write` says whether the user could write there outside.
 
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -60,23 +61,48 @@ struct Judge<'a> {
     is_private: bool,
 }
 
+/// What is kept from call to call.
+#[derive(Default)]
+pub(super) struct Memory {
+    /// Many programs try their deepest directory first, and work upwards.
+    aim: Option<PathBuf>,
+    /// The command's `/`, with its mounts.
+    top: Option<OwnedFd>,
+}
+
 /// `handed_over` are the files that the command inherited for writing, which Landlock has a rule for.
-/// `aim` is kept from call to call: many programs try their deepest directory first, and work upwards.
 pub(super) fn denials(
     call: &libc::seccomp_notif,
     spec: &Spec,
     handed_over: &[Object],
-    aim: &mut Option<PathBuf>,
+    Memory { aim, top }: &mut Memory,
 ) -> Vec<Denial> {
     let Some(decoded) = calls::decode(call.data.nr.into(), call.data.args) else {
         return Vec::new();
     };
+    let task = Task(call.pid);
+    if top.is_none() {
+        *top = fs::File::open(task.view("/".as_ref())).ok().map(OwnedFd::from);
+    }
+    // Nearly every call stays inside a writable tree, and that is quick to see.
+    let is_allowed = |name: Name| {
+        let path = top.as_ref().and_then(|top| task.find_plain(name, top));
+        path.is_some_and(|it| {
+            spec.access_at(&it).is_writable() && spec.rules_within(&it).is_empty()
+        })
+    };
+    if let [Some(first), second] = decoded.names()
+        && is_allowed(first)
+        && second.is_none_or(is_allowed)
+    {
+        return Vec::new();
+    }
     let is_private = match decoded {
         Call::MakeDirectory(_, mode) => mode & 0o077 == 0,
         Call::Open(_, flags, mode) => flags & libc::O_EXCL != 0 && mode & 0o077 == 0,
         _ => false,
     };
-    let mut judge = Judge { spec, handed_over, aim, task: Task(call.pid), is_private };
+    let mut judge = Judge { spec, handed_over, aim, task, is_private };
     judge.call(decoded).into_iter().flatten().flatten().collect()
 }
 

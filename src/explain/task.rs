@@ -2,11 +2,14 @@
 
 use std::fs;
 use std::io::IoSliceMut;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 
 use super::calls::Name;
 use crate::host::{self, Found};
@@ -46,28 +49,65 @@ impl Task {
         Some(bytes)
     }
 
-    pub(super) fn find(&self, name: Name) -> Option<Found> {
-        let bytes = match name.address {
-            0 if name.may_be_empty => vec![0],
-            address => self.read(address, PAGE)?,
-        };
-        match &bytes[..bytes.iter().position(|&byte| byte == 0)?] {
-            [] if !name.may_be_empty => None,
-            [] if name.directory != libc::AT_FDCWD && self.is_handed_over(name.directory) => None,
-            text => self.find_text(name.directory, text, name.follow),
+    fn text(&self, name: Name) -> Option<Vec<u8>> {
+        if name.address == 0 {
+            return name.may_be_empty.then(Vec::new);
         }
+        // Most paths are short, and a short read is quicker.
+        let text = [256, PAGE].into_iter().find_map(|length| {
+            let mut bytes = self.read(name.address, length)?;
+            bytes.truncate(bytes.iter().position(|&byte| byte == 0)?);
+            Some(bytes)
+        })?;
+        (name.may_be_empty || !text.is_empty()).then_some(text)
+    }
+
+    fn absolute(&self, directory: i32, text: &[u8]) -> Option<PathBuf> {
+        let path = PathBuf::from(from_bytes(text));
+        if path.is_absolute() {
+            return Some(path);
+        }
+        let link = match directory {
+            libc::AT_FDCWD => format!("/proc/{}/cwd", self.0),
+            _ => format!("/proc/{}/fd/{directory}", self.0),
+        };
+        let base = fs::read_link(link).ok().filter(|base| base.is_absolute())?;
+        Some(if text.is_empty() { base } else { base.join(path) })
+    }
+
+    /// The path of a name that has no symlink and no `..` on its way. This takes three system calls
+    /// at most, where `find` takes one more for each directory. `top` is the command's `/`.
+    pub(super) fn find_plain(&self, name: Name, top: &OwnedFd) -> Option<PathBuf> {
+        let text = self.text(name)?;
+        if text.split(|&byte| byte == b'/').any(|step| step == b"..") {
+            return None;
+        }
+        let path = self.absolute(name.directory, &text)?;
+        // The path that the kernel gives for a directory or a descriptor has no symlinks.
+        if text.is_empty() || (!name.follow && !text.contains(&b'/')) {
+            return Some(path);
+        }
+        // Asking for a directory saves closing a descriptor, since most names are those of files.
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let how = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        let opened = openat2(top, &path, flags, Mode::empty(), how);
+        matches!(opened, Ok(_) | Err(Errno::NOENT | Errno::NOTDIR))
+            .then(|| path.components().collect())
+    }
+
+    pub(super) fn find(&self, name: Name) -> Option<Found> {
+        let text = self.text(name)?;
+        if text.is_empty()
+            && name.directory != libc::AT_FDCWD
+            && self.is_handed_over(name.directory)
+        {
+            return None;
+        }
+        self.find_text(name.directory, &text, name.follow)
     }
 
     pub(super) fn find_text(&self, directory: i32, text: &[u8], follow: bool) -> Option<Found> {
-        let mut path = PathBuf::from(from_bytes(text));
-        if path.is_relative() {
-            let link = match directory {
-                libc::AT_FDCWD => format!("/proc/{}/cwd", self.0),
-                _ => format!("/proc/{}/fd/{directory}", self.0),
-            };
-            let base = fs::read_link(link).ok()?;
-            path = Some(base).filter(|base| base.is_absolute())?.join(path);
-        }
+        let path = self.absolute(directory, text)?;
         let mut look = |step: &Path| {
             let (object, target) = host::look(&self.view(step))?;
             let is_self = step == Path::new("/proc/self") || step == Path::new("/proc/thread-self");

@@ -125,14 +125,14 @@ impl Watcher {
         let receive = || Listener::receive(&self.command).ok().flatten();
         let Some(listener) = self.listener.get_or_init(receive) else { return };
         let Some(spec) = self.plan.spec() else { return };
-        let mut aim = None;
+        let mut memory = judge::Memory::default();
         while !progress.is_replaced.load(Relaxed)
             && let Some(call) = listener.next_call()
         {
             progress.steps.fetch_add(1, Relaxed);
             let is_reported = self.findings().is_some();
             let denials =
-                is_reported.then(|| judge::denials(&call, spec, &self.handed_over, &mut aim));
+                is_reported.then(|| judge::denials(&call, spec, &self.handed_over, &mut memory));
             // The lock comes first, or the command could end and be reported on without these.
             let mut findings = self.findings();
             if listener.let_continue(&call)

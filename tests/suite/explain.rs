@@ -37,6 +37,9 @@ fn every_kind_of_refused_write_is_named() {
         ("op open-truncate out/file", "write $O/file"),
         ("op truncate link", "truncate $O/file"),
         ("op create dangling", "create $O/absent"),
+        ("op create $R/out/i", "create $O/i"),
+        ("op mkdir src/../out/j", "mkdir $O/j"),
+        ("op mkdir $(printf ./%.0s $(seq 200))out/k", "mkdir $O/k"),
         ("op tmpfile $O", "create $O"),
         ("op at $O mkdir dir/../c/", "mkdir $O/c"),
         ("(cd $O/dir; op thread mkfifo d)", "mknod $O/dir/d"),
@@ -57,6 +60,7 @@ fn every_kind_of_refused_write_is_named() {
         ("op utime $O/file", "utime $O/file"),
         ("op xattr $O/file", "xattr $O/file"),
         ("op create .git/hooks/x", "create $R/.git/hooks/x"),
+        ("op create .git//./hooks/y", "create $R/.git/hooks/y"),
         ("op rename .git moved", "rename $R/.git"),
     ];
     each_mode(MODES, |f| {

@@ -227,7 +227,9 @@ fn an_inherited_file_descriptor_obeys_the_rules() {
     each_mode(&["full", "mounts"], |f| {
         f.ok("echo hook >.git/hooks/pre-push");
         f.refuses("ib", ".git/hooks", "op append /proc/self/fd/0 <.git/hooks/pre-push");
-        f.refuses("ib", "$O", "op chmod /proc/self/fd/0 <$O/file");
+        f.refuses("ib", "$O", "op append /proc/self/fd/0 <$O/file");
+        f.refuses("ib", "$O", "op truncate /proc/self/fd/0 <$O/file");
+        f.refuses("ib --scratch $O", "$O", "op append /proc/self/fd/0 <$O/file");
         f.refuses("ib --hide conf", "conf", "op append /proc/self/fd/0 <conf/app");
         f.refuses("ib --scratch conf", "conf", "op utime /proc/self/fd/0 <conf/app");
     });
@@ -301,7 +303,7 @@ fn the_boundary_holds_with_seccomp_and_with_explain() {
 }
 
 #[test]
-fn only_seccomp_refuses_terminal_injection() {
+fn without_a_terminal_only_seccomp_refuses_typing() {
     each_mode(MODES, |f| {
         // A container's own filter allows this call. Its descriptor is -1, so it types nothing.
         let typing = format!("op syscall {} {}", libc::SYS_ioctl, libc::TIOCSTI);

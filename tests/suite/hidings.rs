@@ -89,7 +89,8 @@ fn the_command_keeps_its_pid_and_inherits_no_child_and_no_descriptor() {
         let pids = f.ok("ib --hide conf -- sh -c 'echo $$' & wait $!; echo $!");
         assert_eq!(pids.lines().next(), pids.lines().last());
         assert_eq!(f.ok("ib --hide conf -- cat /proc/thread-self/children"), "");
-        let list = "sh -c 'ls /proc/$$/fd; exec grep -E \"^(Sig(Blk|Ign)|ShdPnd)\" /proc/self/status'";
+        let list =
+            "sh -c 'ls /proc/$$/fd; exec grep -E \"^(Sig(Blk|Ign)|ShdPnd)\" /proc/self/status'";
         assert_eq!(f.ok(&format!("ib --hide conf -- {list}")), f.ok(&format!("ib -- {list}")));
     });
 }

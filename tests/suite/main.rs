@@ -12,6 +12,7 @@ mod advice_for_hosts;
 mod agent_lines;
 mod agents;
 mod boundary;
+mod btrfs;
 mod ci_recipes;
 mod command_line;
 mod completions;

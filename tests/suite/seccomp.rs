@@ -74,6 +74,57 @@ fn terminal_injection_is_refused_however_it_is_spelled() {
 }
 
 #[test]
+fn with_a_terminal_typing_is_refused_by_default() {
+    if !have_programs(&["script"]) {
+        return;
+    }
+    each_mode(MODES, |f| {
+        // No call has a valid argument, so nothing is typed anywhere.
+        let mut calls = Vec::from(
+            [TIOCSTI, TIOCLINUX, TIOCSTI | 1 << 32]
+                .map(|it| format!("op syscall {SYS_ioctl} {it}")),
+        );
+        let mut allowed = vec![format!("op syscall {SYS_ioctl} {TIOCGWINSZ}")];
+        if cfg!(target_arch = "x86_64") {
+            calls.push(format!("op syscall {} {TIOCSTI}", 0x4000_0000 | 514));
+            // Before ABI 3, mode landlock ends every 32-bit program.
+            if f.sh("ulimit -c 0; op i386-getpid").out == "ok"
+                && (abi() >= 3 || f.mode != "landlock")
+            {
+                calls.extend([TIOCSTI, TIOCLINUX].map(|it| format!("op ioctl32 $O {it}")));
+                allowed.extend(["op i386-getpid".into(), format!("op ioctl32 $O {TIOCGWINSZ}")]);
+            }
+        }
+        let answers = |launcher: &str, calls: &[String]| {
+            f.write(
+                "$W/script",
+                format!("{launcher} sh -c '{}' </dev/null >$W/out 2>&1", calls.join("; ")),
+            );
+            f.ok("SHELL=/bin/sh script -qec 'sh $W/script' /dev/null; cat $W/out")
+        };
+        assert_eq!(answers("ib --", &calls), vec!["EPERM"; calls.len()].join("\n"));
+        assert!(!answers("", &calls).contains("EPERM"), "the control");
+        assert_eq!(answers("ib --", &allowed), answers("", &allowed));
+    });
+}
+
+#[test]
+fn a_terminal_that_cannot_be_guarded_is_refused() {
+    let setting = std::fs::read_to_string("/proc/sys/dev/tty/legacy_tiocsti");
+    if have_programs(&["script"]) {
+        each_user(|f| {
+            let host = without::calls(&[SYS_seccomp], EPERM);
+            let ran =
+                f.sh(&format!("SHELL=/bin/sh script -qec '{host} ib -- echo started' /dev/null"));
+            match setting.as_deref() {
+                Ok("0\n") => assert_eq!(ran.exits(0, "").out, "started"),
+                _ => assert!(ran.exits(125, "").out.contains("legacy_tiocsti")),
+            }
+        });
+    }
+}
+
+#[test]
 #[cfg(target_arch = "x86_64")]
 fn the_x32_and_i386_abis_do_not_bypass_the_filter() {
     each_user(|f| {

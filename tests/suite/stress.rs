@@ -39,7 +39,7 @@ fn fail_each_set_up_call(mode: &'static str) {
         return;
     }
     each_mode(&[mode], |f| {
-        f.ok("mkfifo $O/pipe; mkdir -p a/b/c");
+        f.ok("mkfifo $O/pipe; mkdir -p a/b/c; touch a/b/c/input");
         f.policy(r#"{"seccomp": true}"#);
         let mut flags = "--policy $W/p.json --write-new $O/made".to_owned();
         let mut probes = format!(
@@ -57,8 +57,10 @@ fn fail_each_set_up_call(mode: &'static str) {
         let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let own = if f.is_root() { "op own-hostname" } else { "" };
         let launch = |strace: &str| {
-            let command =
-                format!("sh -c '{probes}' {} <$O/file 7<a/b", server.local_addr().unwrap().port());
+            let command = format!(
+                "sh -c '{probes}' {} <a/b/c/input 7<a/b",
+                server.local_addr().unwrap().port()
+            );
             f.sh(&format!("rm -rf $O/made .inbounds-tmp; {own} strace -qq -b execve -o $W/trace {strace} inbounds --root $R --mode $MODE {flags} -- {command}"))
         };
         let expected = launch("").exits(0, "").out;

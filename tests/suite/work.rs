@@ -63,6 +63,21 @@ fn the_callers_descriptors_reach_the_command() {
 }
 
 #[test]
+fn input_that_the_command_has_read_is_not_read_again() {
+    each_mode(&["full", "landlock"], |f| {
+        if f.mode == "full" && !have("Landlock ABI 3", abi() >= 3) {
+            return;
+        }
+        f.ok("seq 3 | tee $O/lines >lines; printf 'ib -- sh -c \"read -r _\"\nfalse\n' >$O/script");
+        for file in ["$O/lines", "lines"] {
+            let script = format!("{{ read -r _; ib -- sh -c 'read -r x; echo $x'; cat; }} <{file}");
+            assert_eq!(f.ok(&script), "2\n3");
+        }
+        f.ok("bash -e <$O/script");
+    });
+}
+
+#[test]
 fn an_open_file_is_readable_although_its_path_is_hidden() {
     each_user(|f| {
         assert_eq!(
@@ -74,8 +89,8 @@ fn an_open_file_is_readable_although_its_path_is_hidden() {
 
 #[test]
 fn a_file_that_only_the_caller_could_open_reaches_the_command() {
-    as_root(&["full"], |f| {
-        let user = Fixture::new(Some(UNPRIVILEGED), "full");
+    as_root(&["mounts"], |f| {
+        let user = Fixture::new(Some(UNPRIVILEGED), "mounts");
         f.ok("chmod 600 $O/file");
         let secret = std::fs::File::open(f.path("$O/file")).unwrap();
         assert_eq!(
@@ -84,8 +99,7 @@ fn a_file_that_only_the_caller_could_open_reaches_the_command() {
         );
         // If inbounds cannot find out whether the command may change the file, it must refuse.
         if have_programs(&["strace"]) {
-            let unsure =
-                "strace -o /dev/null -e inject=faccessat:error=EIO inbounds --root $R -- cat";
+            let unsure = "strace -o /dev/null -e inject=faccessat:error=EIO inbounds --root $R --mode mounts -- cat";
             let secret = std::fs::File::open(f.path("$O/file")).unwrap();
             let output = user.command("sh").args(["-c", unsure]).stdin(secret).output().unwrap();
             assert_eq!((output.status.code(), output.stdout), (Some(125), Vec::new()));

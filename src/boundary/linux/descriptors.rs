@@ -1,21 +1,26 @@
 //! What the command inherits. A directory, the working one included, or a file open for reading
-//! belongs to the mount that it was opened on, and would be a way to write there.
+//! belongs to the mount that it was opened on, and could be a way to write there.
+//!
+//! A descriptor that is opened again no longer shares its offset with the caller, who would then
+//! read the same input again. So a file is opened again only if its contents are at risk.
 
 use std::env;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, IsTerminal};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::{Errno, FdFlags};
 use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage};
 
+use super::landlock::ABI_WITH_TRUNCATION;
 use super::procfs::Proc;
 use super::sys;
 use crate::boundary::{Kind, Spec};
 use crate::error::{Error, ErrorKind, Result, Step, error};
+use crate::paths::within;
 use crate::text::{from_bytes, quote};
 
 #[derive(Default)]
@@ -33,8 +38,6 @@ struct Stale {
     stat: Stat,
     /// A file that a stand-in or an overlay is about to cover.
     covered: bool,
-    /// A file that its own permissions keep the command from changing.
-    harmless: bool,
     /// It holds a lock that belongs to the open file, and would end with it.
     is_locked: bool,
 }
@@ -65,29 +68,24 @@ impl Inherited {
             let path = PathBuf::from(from_bytes(target.as_bytes()));
             let covered = is_file && spec.access_at(&path).covers();
             let is_granted = || !covered && spec.judge(&path, Some(Kind::File)).is_writable();
-            if is_file && (!path.is_absolute() || is_granted()) {
+            if is_file && (!path.is_absolute() || is_granted() || landlock_guards(spec, &path)) {
                 continue;
             }
             let uid = rustix::process::geteuid();
-            let harmless = is_file
+            let is_guarded_by_permissions = is_file
                 && !uid.is_root()
                 && stat.st_uid != uid.as_raw()
                 && matches!(
                     fs::accessat(proc, &link, fs::Access::WRITE_OK, AtFlags::empty()),
                     Err(Errno::ACCESS | Errno::ROFS | Errno::PERM)
                 );
+            if is_guarded_by_permissions {
+                continue;
+            }
             let info = proc.read(&format!("self/fdinfo/{number}")).step(action)?;
             let is_locked =
                 info.lines().any(|line| line.starts_with("lock:") && !line.contains("POSIX"));
-            inherited.stale.push(Stale {
-                descriptor,
-                path,
-                flags,
-                stat,
-                covered,
-                harmless,
-                is_locked,
-            });
+            inherited.stale.push(Stale { descriptor, path, flags, stat, covered, is_locked });
         }
         if spec.layers().has_mounts() {
             inherited.directory = env::current_dir().map_err(|cause| {
@@ -132,6 +130,14 @@ impl Inherited {
     }
 }
 
+/// Whether Landlock keeps the command from changing a file's contents, even on the host's mounts.
+fn landlock_guards(spec: &Spec, path: &Path) -> bool {
+    spec.layers().has_landlock()
+        && sys::landlock_abi().is_ok_and(|abi| abi >= ABI_WITH_TRUNCATION)
+        && !spec.rules_above(path).any(|rule| rule.access.is_grant())
+        && !spec.devices.iter().any(|device| within(path, &device.path))
+}
+
 impl Stale {
     fn reopen(&self, replaced: bool) -> Result<()> {
         let (number, path) = (self.descriptor.as_raw_fd(), quote(&self.path));
@@ -141,13 +147,8 @@ impl Stale {
             OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::NOATIME | OFlags::DIRECT;
         // Should a FIFO have taken its place, opening it must not block.
         let flags = self.flags & kept | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let opened = match fs::open(&self.path, flags | OFlags::CLOEXEC, Mode::empty()) {
-            Ok(opened) => opened,
-            Err(Errno::ACCESS | Errno::NOENT) if self.harmless => return Ok(()),
-            Err(cause) => {
-                return Err(Error::os(ErrorKind::Setup, &action, cause.into()).and(remedy));
-            }
-        };
+        let opened = fs::open(&self.path, flags | OFlags::CLOEXEC, Mode::empty());
+        let opened = opened.step(action).map_err(|error| error.and(remedy))?;
         let stat = fs::fstat(&opened).step(action)?;
         if !replaced && (stat.st_dev, stat.st_ino) != (self.stat.st_dev, self.stat.st_ino) {
             return Err(error!(
@@ -169,6 +170,14 @@ impl Stale {
         }
         sys::replace(self.descriptor, &opened).step(action)
     }
+}
+
+/// Whether the command will have a controlling terminal, or a terminal as a standard stream.
+pub(super) fn has_terminal() -> bool {
+    let flags = OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mut streams = (0..=2).filter_map(|number| sys::inherited(number).ok()?);
+    streams.any(|stream| stream.is_terminal())
+        || fs::open("/dev/tty", flags, Mode::empty()).err() != Some(Errno::NXIO)
 }
 
 /// Keeps an open file, and so its lock, for as long as the command runs. It waits unread on a

@@ -22,6 +22,9 @@ use crate::boundary::{Access, Isolation, Kind, Spec};
 use crate::error::{Error, ErrorKind, Result, Step, error};
 use crate::text::quote;
 
+/// Below this ABI, Landlock does not see truncation.
+pub(super) const ABI_WITH_TRUNCATION: u32 = 3;
+
 /// The rights that change something, cut to the kernel's ABI. They are spelled out because the
 /// crate's own list holds `IoctlDev`, and a read right here would stop every program from starting.
 pub(crate) fn mutating_rights(abi: u32) -> BitFlags<AccessFs> {
@@ -30,7 +33,7 @@ pub(crate) fn mutating_rights(abi: u32) -> BitFlags<AccessFs> {
             | MakeChar | MakeDir | MakeReg | MakeSock | MakeFifo | MakeBlock | MakeSym
     });
     rights.set(AccessFs::Refer, abi >= 2);
-    rights.set(AccessFs::Truncate, abi >= 3);
+    rights.set(AccessFs::Truncate, abi >= ABI_WITH_TRUNCATION);
     rights
 }
 

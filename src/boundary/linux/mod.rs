@@ -1,5 +1,6 @@
 //! The Linux pipeline: one thread and one straight function.
 
+mod btrfs;
 mod capabilities;
 pub(crate) mod descriptors;
 pub(crate) mod diagnosis;
@@ -55,6 +56,7 @@ pub(crate) fn confine_keeping_stand_ins(spec: &Spec) -> Result<Option<OwnedFd>> 
     let layers = spec.layers();
     let proc = Proc::open(layers)?;
     let inherited = Inherited::list(proc.as_ref(), spec)?;
+    let has_terminal = descriptors::has_terminal();
 
     let (mut private, mut stand_ins) = (PrivateMounts::new(), None);
     // For root, the child that held the nested namespace. It is the last one in the first mount
@@ -94,6 +96,11 @@ pub(crate) fn confine_keeping_stand_ins(spec: &Spec) -> Result<Option<OwnedFd>> 
         ));
     }
 
+    // What the command typed into the terminal, the user's shell would run.
+    if has_terminal {
+        seccomp::forbid_typing()?;
+    }
+
     // 6. Landlock guards what read-only mounts do not, FIFOs and devices, and forbids mounting.
     if layers.has_landlock() {
         let abi = sys::landlock_abi().map_err(|cause| diagnose_landlock(cause, spec))?;
@@ -101,7 +108,7 @@ pub(crate) fn confine_keeping_stand_ins(spec: &Spec) -> Result<Option<OwnedFd>> 
         landlock::confirm(spec, proc.as_ref())?;
         if !layers.has_mounts() {
             seccomp::forbid_subvolumes()?;
-            if abi < 3 {
+            if abi < landlock::ABI_WITH_TRUNCATION {
                 seccomp::forbid_truncation()?;
             }
         }

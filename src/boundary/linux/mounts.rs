@@ -197,7 +197,11 @@ impl<'a> Builder<'a> {
     ) -> Result<Option<OwnedFd>> {
         let Rule { path, access, target, .. } = rule;
         let expected = Expected::from(target);
-        let is_rebuilt = *access == Access::Overlay && overlay::has_mount_beneath(self.spec, path);
+        let borders = match access {
+            Access::Overlay => overlay::borders(self.spec, &original.open(path, expected)?, path)?,
+            _ => Vec::new(),
+        };
+        let is_rebuilt = !borders.is_empty();
         let mount = match (access, target) {
             _ if needs_writable_mount(rule) => {
                 let index = self.writable.iter().rposition(|(tree, _)| same(tree, path));
@@ -237,7 +241,7 @@ impl<'a> Builder<'a> {
         }
         if is_rebuilt {
             let lower = original.open(path, expected)?;
-            overlay::rebuild(self.spec, &mut self.store, &mount, &lower, path)
+            overlay::rebuild(self.spec, &borders, &mut self.store, &mount, &lower, path)
                 .map_err(place::blame_path)?;
         }
         Ok(Some(mount))

@@ -2,14 +2,15 @@
 //!
 //! In a user namespace the kernel makes no overlay of a directory with a host's mount beneath it,
 //! since that would uncover what the mount hides. Such a directory is rebuilt in a tmpfs instead,
-//! down to each mount, with an overlay for each directory that has no mount beneath it.
+//! down to each mount, with an overlay for each directory that has no mount beneath it. The same
+//! is done for a btrfs subvolume, which then gets an overlay of its own.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{
     self, AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, Timespec, Timestamps, Uid,
@@ -17,6 +18,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 use rustix::mount;
 
+use super::btrfs;
 use super::place::{self, put};
 use super::stand_ins::{self, HANDLE, StandIns};
 use super::sys::{Change, change_mount};
@@ -30,8 +32,19 @@ const LARGEST_COPY: i64 = 1 << 20;
 
 const LISTING: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-pub(super) fn has_mount_beneath(spec: &Spec, path: &Path) -> bool {
-    spec.host_mounts.iter().any(|point| within(point, path) && !same(point, path))
+/// The paths beneath `path` that no overlay may span: the host's mounts, and btrfs subvolumes.
+pub(super) fn borders(spec: &Spec, lower: &OwnedFd, path: &Path) -> Result<Vec<PathBuf>> {
+    let subvolumes = btrfs::subvolumes(lower)
+        .step(format_args!("look for btrfs subvolumes in {}", quote(path)))?;
+    let mut borders: Vec<PathBuf> = subvolumes.iter().map(|rest| path.join(rest)).collect();
+    // A deeper rule has a mount of its own.
+    borders.retain(|border| spec.rule_for(border).is_some_and(|rule| same(&rule.path, path)));
+    borders.extend(spec.host_mounts.iter().filter(|point| is_beneath(point, path)).cloned());
+    Ok(borders)
+}
+
+fn is_beneath(inner: &Path, path: &Path) -> bool {
+    within(inner, path) && !same(inner, path)
 }
 
 /// A detached overlay of the directory `lower`.
@@ -116,9 +129,10 @@ fn unsupported(path: &Path, errno: Errno, why: &str) -> Error {
         .and(format_args!("{why}, so use --scratch for the directories that need writes"))
 }
 
-/// Fills the attached tmpfs `copy` so that it looks like `lower`, which has a host's mount beneath it.
+/// Fills the attached tmpfs `copy` so that it looks like `lower`, which has `borders` beneath it.
 pub(super) fn rebuild(
     spec: &Spec,
+    borders: &[PathBuf],
     store: &mut StandIns,
     copy: &OwnedFd,
     lower: &OwnedFd,
@@ -126,11 +140,16 @@ pub(super) fn rebuild(
 ) -> Result<()> {
     require_attributes(&store.layer()?, path)?;
     let opened = fs::openat(lower, c".", LISTING, Mode::empty());
-    Skeleton { spec, store }.fill(copy, opened.step(format_args!("list {}", quote(path)))?, path)
+    Skeleton { spec, borders, store }.fill(
+        copy,
+        opened.step(format_args!("list {}", quote(path)))?,
+        path,
+    )
 }
 
 struct Skeleton<'a> {
     spec: &'a Spec,
+    borders: &'a [PathBuf],
     store: &'a mut StandIns,
 }
 
@@ -193,7 +212,7 @@ impl Skeleton<'_> {
         }
         fs::mkdirat(copy, name, Mode::RWXU).step(action)?;
         let point = fs::openat(copy, name, HANDLE, Mode::empty()).step(action)?;
-        match has_mount_beneath(self.spec, path) {
+        match self.borders.iter().any(|border| is_beneath(border, path)) {
             true => self.fill(&point, source, path)?,
             false => put(&mount(self.spec, self.store, &source, path)?, point, path)?,
         }

@@ -65,6 +65,8 @@ const FORBIDDEN: &[c_long] = &[
     libc::SYS_io_uring_register,
 ];
 
+const TYPING: [u32; 2] = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
+
 /// The calls that open by flags in a register, and which argument holds them.
 pub(crate) const OPENS: &[(c_long, u8)] = &[
     #[cfg(target_arch = "x86_64")]
@@ -78,7 +80,7 @@ pub(crate) type Match = (c_long, Vec<(u8, u32, u32)>);
 
 pub(super) fn load_requested(spec: &Spec) -> Result<()> {
     if spec.seccomp {
-        let typing = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| (1, u32::MAX, request as u32));
+        let typing = TYPING.map(|request| (1, u32::MAX, request));
         let calls = FORBIDDEN.iter().map(|&call| (call, Vec::new()));
         deny(calls.chain([(libc::SYS_ioctl, typing.into())]), libc::EPERM)?;
     }
@@ -98,11 +100,37 @@ pub(super) fn forbid_truncation() -> Result<()> {
     deny([libc::SYS_openat2, libc::SYS_io_uring_setup].map(|call| (call, Vec::new())), libc::ENOSYS)
 }
 
-/// Landlock does not see the ioctls that create, snapshot and delete a btrfs subvolume. This filter
-/// is written out because it must let 32-bit programs run, and check their calls too.
+/// Refuses the ioctls that put text into a terminal's input.
+pub(super) fn forbid_typing() -> Result<()> {
+    // A host that allows no filter can still be used, if its kernel refuses typing by itself.
+    let Err(failure) = forbid_ioctls(&TYPING, u32::MAX, libc::EPERM) else { return Ok(()) };
+    if std::fs::read("/proc/sys/dev/tty/legacy_tiocsti").is_ok_and(|value| value == b"0\n") {
+        return Ok(());
+    }
+    Err(failure.and(
+        "without one the command could type into your terminal, so set the sysctl \
+         dev.tty.legacy_tiocsti to 0, or run it without a terminal",
+    ))
+}
+
+/// Landlock does not see the ioctls that create, snapshot and delete a btrfs subvolume.
 pub(super) fn forbid_subvolumes() -> Result<()> {
     // The low half of each request: btrfs's type 0x94, and the number of the operation.
     const REQUESTS: [u32; 6] = [0x9401, 0x940e, 0x940f, 0x9417, 0x9418, 0x943f];
+    // A host that allows no filter can still be used, as long as it has no btrfs.
+    let Err(failure) = forbid_ioctls(&REQUESTS, 0xffff, libc::EACCES) else { return Ok(()) };
+    let table = mount_table::read().step("look for btrfs among the mounts")?;
+    if mount_table::parse(&table).any(|mount| mount.file_system == b"btrfs") {
+        return Err(
+            failure.and("mode landlock needs one where btrfs is mounted, so use --mode full")
+        );
+    }
+    Ok(())
+}
+
+/// Refuses each ioctl whose request, cut to `mask`, is one of `requests`. This filter is written out
+/// because it must let 32-bit programs run, and check their calls too.
+fn forbid_ioctls(requests: &[u32], mask: u32, errno: i32) -> Result<()> {
     const IOCTL_32_BIT: u32 = if cfg!(target_arch = "riscv64") { 29 } else { 54 };
     const IOCTL_X32: u32 = 0x4000_0000 | 514;
     const IS_64_BIT: u32 = 0x8000_0000;
@@ -123,22 +151,13 @@ pub(super) fn forbid_subvolumes() -> Result<()> {
         if_equal(IOCTL_X32, 1, 0),
         allow.clone(),
         read(request),
-        instruction(BPF_ALU | BPF_AND | BPF_K, 0xffff, 0, 0),
+        instruction(BPF_ALU | BPF_AND | BPF_K, mask, 0, 0),
     ];
-    for value in REQUESTS {
-        program.extend([if_equal(value, 0, 1), fail_with(libc::EACCES)]);
+    for &value in requests {
+        program.extend([if_equal(value, 0, 1), fail_with(errno)]);
     }
     program.push(allow);
-
-    // A host that allows no filter can still be used, as long as it has no btrfs.
-    let Err(failure) = load(&program) else { return Ok(()) };
-    let table = mount_table::read().step("look for btrfs among the mounts")?;
-    if mount_table::parse(&table).any(|mount| mount.file_system == b"btrfs") {
-        return Err(
-            failure.and("mode landlock needs one where btrfs is mounted, so use --mode full")
-        );
-    }
-    Ok(())
+    load(&program)
 }
 
 fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {

@@ -115,6 +115,23 @@ pub(crate) fn is_readable(source: BorrowedFd<'_>, limit: Duration) -> bool {
     poll(&mut waiting, Timespec::try_from(limit).ok().as_ref()) == Ok(1)
 }
 
+/// The ioctls `BTRFS_IOC_GET_SUBVOL_ROOTREF` and `BTRFS_IOC_INO_LOOKUP_USER`.
+#[repr(u32)]
+pub(super) enum BtrfsQuery {
+    ListChildren = 0xd000_943d,
+    FindPath = 0xd000_943e,
+}
+
+pub(super) fn ask_btrfs(
+    directory: &OwnedFd,
+    query: BtrfsQuery,
+    data: &mut [u8; 4096],
+) -> io::Result<()> {
+    // SAFETY: both requests read and write 4,096 bytes, which hold no pointer.
+    let result = unsafe { libc::ioctl(directory.as_raw_fd(), query as _, data.as_mut_ptr()) };
+    checked(result.into()).map(drop)
+}
+
 pub(super) fn raise_loopback() -> io::Result<()> {
     let socket = socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     // SAFETY: `ifreq` is plain data, for which all zeroes are valid.

@@ -9,7 +9,7 @@ pub(crate) mod git;
 pub(crate) mod outer;
 pub(crate) mod pattern;
 pub(crate) mod permissions;
-mod sys;
 pub(crate) mod walk;
+pub(crate) mod wildcard;
 
 pub(crate) use self::walk::{Found, Resolver, is_absent, look, unless_absent, walk};

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use super::sys::Wildcard;
+use super::wildcard::Wildcard;
 use super::{is_absent, unless_absent};
 use crate::text::from_bytes;
 
@@ -53,10 +53,9 @@ impl Pattern {
                     return Err("`..` cannot follow a wildcard");
                 }
                 _ if name == "**" && dialect == Dialect::Bash => parts.push(Piece::AnyDepth),
-                _ => parts.push(Piece::Name(
-                    Wildcard::new(name)
-                        .ok_or("it holds a NUL, or this platform has no patterns")?,
-                )),
+                _ if !cfg!(unix) => return Err("this platform has no patterns"),
+                _ if name.as_encoded_bytes().contains(&0) => return Err("it holds a NUL"),
+                _ => parts.push(Piece::Name(Wildcard::new(name))),
             }
         }
         let wants_directory = text.as_os_str().as_encoded_bytes().ends_with(b"/");

@@ -39,7 +39,7 @@ pub(super) fn matching<'a>(
             let found = match unless_absent(site.resolver.find(&path)) {
                 Ok(Some(found @ Found { object: Some(_), .. })) => found,
                 Ok(_) => {
-                    if holds_any(&path, b"*?[") || unexpanded(&path).is_some() {
+                    if holds_any(&path, b"*?[{") || unexpanded(&path).is_some() {
                         warnings.push(format!(
                             "{project} matches no root, as a key takes no wildcard and only a \
                              leading ${{NAME}}; name each root"

@@ -34,8 +34,8 @@ pub(super) fn unexpanded(path: &Path) -> Option<&'static str> {
              matches out with --except-glob or \"except\"",
         );
     }
-    let has_list = bytes.contains(&b'{') && bytes.contains(&b',');
-    has_list.then_some("{a,b} is not expanded, so give each one")
+    let has_range = bytes.contains(&b'{') && bytes.windows(2).any(|pair| pair == b"..");
+    has_range.then_some("{1..9} is not expanded, so write [1-9] or give each one")
 }
 
 /// What to write instead, if a literal path that names nothing was likely meant to be expanded.
@@ -43,7 +43,8 @@ pub(super) fn misspelling(path: &Path, access: Access) -> Option<&'static str> {
     if let Some(advice) = unexpanded(path) {
         return Some(advice);
     }
-    holds_any(path, b"*?[").then_some(match access {
+    let has_list = holds_any(path, b"{") && holds_any(path, b",");
+    (has_list || holds_any(path, b"*?[")).then_some(match access {
         Access::Protect => "for a pattern, use --protect-glob or {\"glob\": PATTERN}",
         Access::Hide => "for a pattern, use --hide-glob or {\"glob\": PATTERN}",
         Access::Write | Access::Overlay | Access::Scratch => {

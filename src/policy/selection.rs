@@ -285,7 +285,7 @@ fn if_absolute(name: &str, value: OsString) -> Option<OsString> {
 fn without_wildcards(value: &OsString) -> OsString {
     let mut escaped: Vec<u8> = Vec::new();
     for &byte in value.as_encoded_bytes() {
-        if cfg!(unix) && b"*?[\\".contains(&byte) {
+        if cfg!(unix) && b"*?[{,}\\".contains(&byte) {
             escaped.push(b'\\');
         }
         escaped.push(byte);

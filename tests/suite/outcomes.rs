@@ -48,8 +48,8 @@ fn a_skipped_path_with_a_wildcard_or_a_variable_is_warned_of() {
             "let the shell expand the variable",
         );
         warns(f, "ib --skip-missing --hide '~me/.ssh'", "write ~/");
-        warns(f, "ib --hide-glob '*.{pem,key}'", "{a,b} is not expanded");
-        warns(f, "ib --skip-missing --hide '{a,b}'", "{a,b} is not expanded");
+        warns(f, "ib --hide-glob 'key{1..3}'", "{1..9} is not expanded");
+        warns(f, "ib --skip-missing --hide '{a,b}'", "use --hide-glob");
     });
 }
 

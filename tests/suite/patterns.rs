@@ -9,7 +9,7 @@ fn a_pattern_matches_what_bash_matches() {
         return;
     }
     each_user(|f| {
-        f.ok(r"rm -r .git; mkdir -p a/b/c .d/e '[x]'; touch .env a/.env a/b/prod.env a/b/c/k.pem .d/e/k.pem '[x]/y' 'a*' $(printf 'n\377')");
+        f.ok(r"rm -r .git; mkdir -p a/b/c .d/e '[x]'; touch .env a/.env a/b/prod.env a/b/c/k.pem .d/e/k.pem '[x]/y' 'a*' résumé.pdf '{a}' 'p,q' ./- ']' $(printf 'n\377')");
         for pattern in [
             "*.env",
             "**/*.env",
@@ -28,6 +28,18 @@ fn a_pattern_matches_what_bash_matches() {
             "./src/m*",
             "conf/app",
             "**/none",
+            "r?sum?.pdf",
+            "r[éè]sum[![:upper:]].*",
+            "*[[:alpha:]][à-ü].pdf",
+            "n?",
+            "[]-]",
+            "[x*",
+            "*s*m*f",
+            "**/*.{pem,env}",
+            "{a/{b,none},conf}/*",
+            "{,a/}.env",
+            "{a}",
+            r"{p\,q,src}",
         ] {
             let pattern = f.expand(pattern);
             // A rule beneath another of its kind changes nothing, so only the outermost are compared.
@@ -45,14 +57,27 @@ fn a_pattern_matches_what_bash_matches() {
                 "$W/script",
                 format!("for p in {pattern}; do test -e \"$p\" && realpath \"$p\"; done; true"),
             );
-            let expected =
-                f.ok("bash -O globstar -O dotglob $W/script").lines().map(String::from).collect();
+            let expected = f
+                .ok("LC_ALL=C.UTF-8 bash -O globstar -O dotglob $W/script")
+                .lines()
+                .map(String::from)
+                .collect();
             let plan = f.json(&format!("ib --hide-glob '{pattern}' --dry-run --json"));
             let hidden =
                 plan["rules"].as_array().unwrap().iter().filter(|rule| rule["access"] == "hide");
             let hidden = hidden.map(|rule| rule["path"].as_str().unwrap().to_owned()).collect();
             assert_eq!(outermost(hidden), outermost(expected), "{pattern}");
         }
+    });
+}
+
+#[test]
+fn a_wildcard_takes_a_combining_accent_and_an_exception_has_braces() {
+    each_user(|f| {
+        f.ok("echo key | tee ce\u{301}.key cd.key");
+        let flags = "--hide-glob 'c?.key' --except-glob '{cd,ef}.key'";
+        let script = "for name in c*.key; do op read $name; done";
+        assert_eq!(f.ok(&format!("ib {flags} -- sh -c '{script}'")), "ok\nENOENT");
     });
 }
 
@@ -94,6 +119,7 @@ fn a_bad_pattern_is_refused() {
         f.rejects("ib --hide-glob '*/../x'", "cannot follow a wildcard");
         f.rejects("ib --hide-glob '../*'", "outside the root");
         f.rejects("ib --hide-glob ''", "empty");
+        f.rejects(&format!("ib --hide-glob '{}'", "{a,b}".repeat(40)), "more than 1,000");
     });
 }
 
@@ -112,10 +138,10 @@ fn a_matching_symlink_is_protected_and_followed_only_to_a_regular_file() {
 #[test]
 fn a_variable_in_a_pattern_is_a_literal_path() {
     each_user(|f| {
-        f.ok("mkdir 'a[1]*' a1; echo x | tee 'a[1]*/k' >a1/k");
+        f.ok("mkdir 'a[1]{,}*' a1; echo x | tee 'a[1]{,}*/k' >a1/k");
         f.policy(r#"{"hide": [{"glob": "${D}/?"}]}"#);
         assert_eq!(
-            f.ok("D=$R/'a[1]*' ib --policy $W/p.json -- sh -c 'op read \"$D/k\"; op read a1/k'"),
+            f.ok("D=$R/'a[1]{,}*' ib --policy $W/p.json -- sh -c 'op read \"$D/k\"; op read a1/k'"),
             "ENOENT\nok"
         );
     });

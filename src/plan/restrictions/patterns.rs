@@ -7,6 +7,7 @@ use super::collector::{Collector, Restriction, while_trying};
 use crate::boundary::{Kind, Place};
 use crate::error::{Result, error};
 use crate::host::pattern::{Dialect, Pattern};
+use crate::host::wildcard::alternatives;
 use crate::host::{Found, look, unless_absent};
 use crate::plan::candidate::{Lookup, refusal};
 use crate::plan::site::Site;
@@ -17,6 +18,25 @@ use crate::text::quote;
 /// Adds the matches of `text` that no pattern in `except` matches. It gives their number, which
 /// may not be more than `room`.
 pub(super) fn add(
+    out: &mut Collector<'_>,
+    text: &Path,
+    except: &[PathBuf],
+    rule: &Restriction,
+    room: usize,
+) -> Result<usize> {
+    let expand = |text: &Path| {
+        alternatives(text).map_err(|why| refusal(rule.limit.access(), text, &rule.origin, why))
+    };
+    let except = except.iter().map(|text| expand(text)).collect::<Result<Vec<_>>>()?.concat();
+    let mut count = 0;
+    for text in expand(text)? {
+        count += add_alternative(out, &text, &except, rule, room - count)?;
+    }
+    Ok(count)
+}
+
+/// As `add`, once the braces have been expanded.
+fn add_alternative(
     out: &mut Collector<'_>,
     text: &Path,
     except: &[PathBuf],

@@ -20,7 +20,7 @@ const BUILT_IN: &[(&str, &str)] = files!(".json":
     "codex" "opencode" "claude" "gemini" "copilot" "aider"
     "throwaway" "unattended"
     "github-actions"
-    "pnpm" "yarn" "poetry" "pre-commit" "maven" "gradle" "ccache"
+    "pnpm" "yarn" "bun" "poetry" "pre-commit" "maven" "gradle" "ccache"
 );
 
 /// Entries and variables that a built-in preset has on macOS only. Such a variable replaces one

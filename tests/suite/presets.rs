@@ -20,7 +20,7 @@ fn the_built_in_presets_keep_their_names() {
         assert_eq!(
             names(f).join(" "),
             "git git-strict cargo npm pip uv go gpu codex opencode claude gemini copilot aider throwaway unattended github-actions \
-             pnpm yarn poetry pre-commit maven gradle ccache"
+             pnpm yarn bun poetry pre-commit maven gradle ccache"
         );
     });
 }

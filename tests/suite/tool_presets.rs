@@ -19,15 +19,34 @@ fn grants(f: &Fixture, variables: &str, preset: &str) -> String {
 fn each_preset_follows_its_tools_variables() {
     let xdg = "XDG_CACHE_HOME=$O/cache XDG_DATA_HOME=$O/data XDG_STATE_HOME=$O/state";
     let cases = [
-        ("pnpm", "", "/outside/cache/pnpm /outside/data/pnpm/store /outside/state/pnpm"),
-        ("pnpm", "PNPM_HOME=$O/p", "/outside/cache/pnpm /outside/p/store /outside/state/pnpm"),
-        ("pnpm", "npm_config_store_dir=$O/p", "/outside/cache/pnpm /outside/p /outside/state/pnpm"),
-        ("yarn", "", "/home/.yarn/berry /outside/cache/yarn /outside/data/yarn/berry"),
+        (
+            "pnpm",
+            "",
+            "/outside/cache/node/corepack /outside/cache/pnpm /outside/data/pnpm/store /outside/state/pnpm",
+        ),
+        (
+            "pnpm",
+            "PNPM_HOME=$O/p",
+            "/outside/cache/node/corepack /outside/cache/pnpm /outside/p/store /outside/state/pnpm",
+        ),
+        (
+            "pnpm",
+            "npm_config_store_dir=$O/p",
+            "/outside/cache/node/corepack /outside/cache/pnpm /outside/p /outside/state/pnpm",
+        ),
         (
             "yarn",
-            "YARN_CACHE_FOLDER=$O/a YARN_GLOBAL_FOLDER=$O/b XDG_DATA_HOME=",
-            "/outside/a /outside/b",
+            "",
+            "/home/.yarn/berry /outside/cache/node/corepack /outside/cache/yarn /outside/data/yarn/berry",
         ),
+        (
+            "yarn",
+            "YARN_CACHE_FOLDER=$O/a YARN_GLOBAL_FOLDER=$O/b XDG_DATA_HOME= COREPACK_HOME=$O/c",
+            "/outside/a /outside/b /outside/c",
+        ),
+        ("bun", "", "/outside/cache/.bun/install/cache"),
+        ("bun", "BUN_INSTALL=$O/a", "/outside/a/install/cache"),
+        ("bun", "BUN_INSTALL=$O/a BUN_INSTALL_CACHE_DIR=$O/b", "/outside/b"),
         ("poetry", "", "/outside/cache/pypoetry"),
         ("poetry", "POETRY_CACHE_DIR=$O/a POETRY_VIRTUALENVS_PATH=$O/b", "/outside/a /outside/b"),
         ("pre-commit", "", "/outside/cache/pre-commit"),
@@ -52,6 +71,7 @@ fn settings_that_run_code_and_installed_programs_stay_read_only() {
     let closed = [
         ("pnpm", ".local/share/pnpm/pnpm .local/share/pnpm/global/x .config/pnpm/rc .npmrc"),
         ("yarn", ".yarn/bin/x .config/yarn/global/x .yarnrc .yarnrc.yml"),
+        ("bun", ".bun/bin/x .bun/install/global/x .bunfig.toml"),
         ("poetry", ".config/pypoetry/config.toml .local/share/pypoetry/venv/x"),
         ("pre-commit", ".gitconfig"),
         ("maven", ".m2/settings.xml .m2/extensions.xml .m2/mvnd/x .mavenrc"),
@@ -86,7 +106,7 @@ fn ccaches_settings_are_protected_where_they_lie_in_its_cache() {
 
 #[test]
 fn the_presets_combine_with_each_other_and_with_throwaway() {
-    let all = ["pnpm", "yarn", "poetry", "pre-commit", "maven", "gradle", "ccache"]
+    let all = ["pnpm", "yarn", "bun", "poetry", "pre-commit", "maven", "gradle", "ccache"]
         .map(|name| format!("--preset {name}"))
         .join(" ");
     each_user(|f| {

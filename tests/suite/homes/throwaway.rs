@@ -244,3 +244,15 @@ fn where_sockets_are_isolated_no_directory_is_shown_in_scratch_space() {
         assert_eq!(f.ok(&format!("{launcher} --protect $O/dir -- ls $O/dir 2>&1")), "socket");
     });
 }
+
+#[test]
+fn a_move_to_the_trash_fails_and_leaves_the_file() {
+    each_user(|f| {
+        let trash = "t=$HOME/.local/share/Trash/files; mkdir -p $t && mv src/main $t";
+        for setup in ["true", "mkdir -p $HOME/.local/share/Trash/files"] {
+            f.sh(&format!("{setup}; ib -p throwaway -- sh -c '{trash}'")).exits(1, "Read-only");
+            assert_eq!(f.read("src/main"), "code");
+        }
+        f.ok(trash);
+    });
+}

@@ -42,10 +42,15 @@ confine() {
     shift
   done
   local inbounds_start=("$inbounds_binary" --root "$inbounds_root" --mode "$inbounds_mode")
-  # Mode landlock has no private /dev/shm, which Python's multiprocessing needs.
-  if [[ $inbounds_mode == auto && -d /dev/shm ]] &&
+  if [[ $inbounds_mode == auto ]] &&
     grep -qx 'mode  *landlock' <<<"$("${inbounds_start[@]}" --dry-run 2>/dev/null)"; then
-    inbounds_options+=(--write /dev/shm)
+    # Mode landlock has no private /dev/shm, which Python's multiprocessing needs.
+    if [[ -d /dev/shm ]]; then inbounds_options+=(--write /dev/shm); fi
+  elif [[ $inbounds_mode != landlock ]]; then
+    # After the job, actions/checkout runs git unconfined, and git runs what its configuration names.
+    # The pattern is for a checkout with a `path`.
+    inbounds_options+=(--protect-glob '{*,*/*}/.git/config')
+    if [[ -d $inbounds_root/.git ]]; then inbounds_options+=(--preset git-strict); fi
   fi
   TMPDIR=$inbounds_temporary exec "${inbounds_start[@]}" "${inbounds_options[@]}" -- \
     bash --noprofile --norc -eo pipefail "${@:2}"

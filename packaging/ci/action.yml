@@ -8,6 +8,10 @@
 # Without `run`, it gives the job's later steps a shell with the same root, mode and options, as
 # github.yml shows. Use that for steps that have outputs, which an action cannot pass on. A step can
 # add options, and choose another mode: `shell: inbounds-shell --mode mounts {0}`.
+#
+# When the job ends, actions/checkout runs git unconfined, and git runs what .git/config names. So a
+# step cannot change that file: use `git -c`, or add the option `--write .git/config`. Mode landlock
+# cannot protect the file. There a step can make actions/checkout run a program unconfined.
 name: inbounds
 description: Run a step that can write only inside the workspace. For Linux runners.
 inputs:

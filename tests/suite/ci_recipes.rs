@@ -166,6 +166,19 @@ fn the_actions_options_reach_every_step_as_data() {
 }
 
 #[test]
+fn a_step_cannot_change_what_git_runs_after_the_job() {
+    each_user(|f| {
+        let (job, [shell, _]) = (Job::new(f), recipe_shells());
+        f.ok(&format!("cd {WORKSPACE}; git init -q; git init -q sub"));
+        job.action("", "").exits(0, "");
+        let script = "op append .git/config; op append sub/.git/config";
+        assert_eq!(job.action("", script).exits(0, "").out, "EROFS\nEROFS");
+        assert_eq!(job.run(&shell, ".", script).exits(0, "").out, "EROFS\nEROFS");
+        assert_eq!(job.action("--write .git/config", script).exits(0, "").out, "ok\nEROFS");
+    });
+}
+
+#[test]
 fn a_step_can_add_options() {
     each_user(|f| {
         let (job, [shell, _]) = (Job::new(f), recipe_shells());

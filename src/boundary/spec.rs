@@ -26,6 +26,7 @@ pub(crate) struct Spec {
     /// The caller could write the kernel's settings, so only the processes' part of `/proc` is usable.
     pub(crate) cover_proc: bool,
     pub(crate) copies: Vec<OwnCopy>,
+    pub(crate) added_scripts: Vec<AddedScript>,
     /// The host's mount points beneath overlays. The kernel makes no overlay across one.
     #[serde(with = "lossless::list")]
     pub(crate) host_mounts: Vec<PathBuf>,
@@ -142,4 +143,14 @@ fn is_resolved(path: &Path) -> bool {
 pub(crate) struct OwnCopy {
     pub(crate) place: Place,
     pub(crate) content: Vec<u8>,
+}
+
+/// An executable file that the command sees in a protected directory, and that the host does not
+/// have. Only the modes with mounts show it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct AddedScript {
+    #[serde(with = "lossless")]
+    pub(crate) path: PathBuf,
+    pub(crate) text: String,
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::candidate::{Candidate, Lookup, Scope};
 use super::decide::decide;
 use super::grants::{Grants, IfRefused, devices};
-use super::restrictions::{Inputs, Restrictions};
+use super::restrictions::{Inputs, Restrictions, missing_hooks};
 use super::site::Site;
 use super::{LaunchOptions, Plan, Setting, Snapshots, State, outcome, projects};
 use crate::boundary::{Access, Enforcer, Isolation, Kind, Obstacle, Platform, Spec, access_under};
@@ -89,6 +89,8 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
     devices.retain(|device| !access_under(&rules, &device.path).covers());
 
     // 5. The `Spec`, and what a launch does around it.
+    let (hooks, added_scripts) = missing_hooks(&rules, &named, &site.homes.all());
+    creations.extend(hooks);
     let spec = Spec {
         root: root.clone(),
         enforcer,
@@ -96,6 +98,7 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
         copies: super::restrictions::ssh::copies(&rules, enforcer, &site.homes.all()),
         #[cfg(not(unix))]
         copies: Vec::new(),
+        added_scripts,
         rules,
         devices,
         cover_proc,

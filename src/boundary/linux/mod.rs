@@ -1,5 +1,6 @@
 //! The Linux pipeline: one thread and one straight function.
 
+mod added_script;
 mod btrfs;
 mod capabilities;
 pub(crate) mod descriptors;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::hooks::{HooksGuard, creation};
+use super::guard::{HooksGuard, HooksPath, creation};
 use crate::boundary::Obstacle;
 use crate::error::describe;
 use crate::host::git::config::for_each_setting;
@@ -24,28 +24,13 @@ pub(super) struct Configured {
     pub(super) submodules: Vec<PathBuf>,
 }
 
-/// A value of `core.hooksPath`, expanded. It may still be relative.
-pub(super) struct HooksPath {
-    pub(super) path: PathBuf,
-    /// It began with `:(optional)`, so git uses other hooks for as long as it is absent.
-    pub(super) is_optional: bool,
-}
-
 impl HooksGuard {
     /// The user's and the system's files count for every repository, and may link to a file in the
     /// checkout or include one. A file that the caller's variables move into the root
     /// stays writable.
     pub(super) fn read_shared_configuration(&mut self, out: &mut Collector<'_>) -> Configured {
-        let mut files: Vec<PathBuf> = vec!["/etc/gitconfig".into()];
-        for home in out.site.homes.outside_root() {
-            files.extend([".gitconfig", ".config/git/config"].map(|name| home.join(name)));
-        }
-        let moved = env::var_os("XDG_CONFIG_HOME").map(|path| Path::new(&path).join("git/config"));
-        let named = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].into_iter().filter_map(env::var_os);
-        files.extend(
-            named.map(PathBuf::from).chain(moved).filter(|file| !within(file, &out.site.root)),
-        );
-        files.retain(|file| file.is_absolute());
+        let files =
+            shared_files(out.site.homes.outside_root(), |file| !within(file, &out.site.root));
         files.iter().for_each(|file| out.add_if_present(file, &self.rule_that_warns()));
         self.read_with_includes(out, files, None)
     }
@@ -140,6 +125,22 @@ impl HooksGuard {
         };
         out.add(path, &rule, lookup, &links);
     }
+}
+
+/// The user's and the system's files. One that a variable names counts only if `accepts` says so.
+pub(super) fn shared_files<'a>(
+    homes: impl IntoIterator<Item = &'a Path>,
+    accepts: impl Fn(&PathBuf) -> bool,
+) -> Vec<PathBuf> {
+    let mut files: Vec<PathBuf> = vec!["/etc/gitconfig".into()];
+    for home in homes {
+        files.extend([".gitconfig", ".config/git/config"].map(|name| home.join(name)));
+    }
+    let moved = env::var_os("XDG_CONFIG_HOME").map(|path| Path::new(&path).join("git/config"));
+    let named = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].into_iter().filter_map(env::var_os);
+    files.extend(named.map(PathBuf::from).chain(moved).filter(accepts));
+    files.retain(|file| file.is_absolute());
+    files
 }
 
 /// Expands the start of a path as git does. `~` stands for each of the caller's `homes`, since the

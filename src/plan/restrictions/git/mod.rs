@@ -3,25 +3,20 @@
 //! written whatever is read here.
 
 mod configuration;
+mod guard;
 mod hooks;
+mod lfs;
 mod search;
 
-use std::path::PathBuf;
-
-use self::hooks::HooksGuard;
-use super::collector::{Collector, Restriction};
-use crate::boundary::{Kind, Obstacle};
-use crate::host::git::discovery::{Repository, Trail, holder_of_linked, is_git_directory};
+use self::guard::HooksGuard;
+pub(super) use self::guard::RegisteredTree;
+pub(in crate::plan) use self::lfs::missing_hooks;
+use self::search::protect_trail;
+use super::collector::Collector;
+use crate::boundary::Kind;
+use crate::host::git::discovery::{Repository, holder_of_linked, is_git_directory};
 use crate::plan::candidate::Lookup;
 use crate::policy::{Origin, Selection};
-
-/// A work tree that a git directory has a record of.
-pub(super) struct RegisteredTree {
-    /// As the record spells it. Nothing has been looked up there.
-    pub(super) path: PathBuf,
-    /// The git directory that its `.git` must be or name.
-    pub(super) git_directory: PathBuf,
-}
 
 /// Also gives the work trees of the repositories that it has searched.
 pub(super) fn add(
@@ -29,7 +24,10 @@ pub(super) fn add(
     selection: &Selection<'_>,
     repository: &Repository,
 ) -> Vec<RegisteredTree> {
-    let mut guard = HooksGuard::new(out, selection);
+    let mut guard = HooksGuard::new(selection);
+    if guard.protects_configuration {
+        guard.shared_hooks = guard.read_shared_configuration(out).hooks;
+    }
     protect_trail(out, &repository.trail, &guard.rule);
     if let Some(directory) = repository.dot_git.directory() {
         guard.protect_repository(out, Some(&repository.top), directory);
@@ -57,16 +55,4 @@ pub(super) fn add(
     }
     guard.protect_submodules(out);
     guard.registered
-}
-
-/// Protects the files and symlinks that lead git to a git directory.
-fn protect_trail(out: &mut Collector<'_>, trail: &Trail, rule: &Restriction) {
-    out.protect_links(&trail.pointers, rule);
-    for path in &trail.dangling {
-        let why = Obstacle::new("it is a dangling symlink", "remove it");
-        out.add(path.clone(), rule, Lookup::Unsuitable(why), &[]);
-    }
-    for (path, cause) in &trail.failures {
-        out.fail(path, rule, cause);
-    }
 }

@@ -5,17 +5,17 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use super::configuration::HooksPath;
-use super::hooks::{GitPlace, HooksGuard};
-use super::{RegisteredTree, protect_trail};
-use crate::boundary::Kind;
+use super::guard::{HooksGuard, HooksPath, RegisteredTree};
+use super::hooks::GitPlace;
+use crate::boundary::{Kind, Obstacle};
 use crate::host::git::config::for_each_setting;
-use crate::host::git::discovery::Finder;
+use crate::host::git::discovery::{Finder, Trail};
 use crate::host::git::layout::line;
 use crate::host::{Found, unless_absent};
 use crate::paths::overlap;
 use crate::plan::TEMP_IN_GIT;
-use crate::plan::restrictions::collector::{Collector, while_trying};
+use crate::plan::candidate::Lookup;
+use crate::plan::restrictions::collector::{Collector, Restriction, while_trying};
 
 /// Large parts of a git directory, which hold no other git directory.
 const BULK: [&str; 8] = ["objects", "refs", "logs", "lfs", "annex", "rr-cache", "svn", "hooks"];
@@ -178,6 +178,18 @@ impl HooksGuard {
         self.registered
             .push(RegisteredTree { path: tree.to_owned(), git_directory: own.to_owned() });
         Some(tree.to_owned())
+    }
+}
+
+/// Protects the files and symlinks that lead git to a git directory.
+pub(super) fn protect_trail(out: &mut Collector<'_>, trail: &Trail, rule: &Restriction) {
+    out.protect_links(&trail.pointers, rule);
+    for path in &trail.dangling {
+        let why = Obstacle::new("it is a dangling symlink", "remove it");
+        out.add(path.clone(), rule, Lookup::Unsuitable(why), &[]);
+    }
+    for (path, cause) in &trail.failures {
+        out.fail(path, rule, cause);
     }
 }
 

@@ -261,3 +261,35 @@ fn the_flag_that_the_git_preset_suggests_works_and_ends_the_warning() {
         }
     });
 }
+
+#[test]
+fn the_git_preset_does_not_grant_a_sibling_work_tree_in_a_bare_repository() {
+    in_repository(&["full"], |f| {
+        f.ok("git clone -q --bare . $O/p.git; cd $O/p.git; git worktree add -q a; git worktree add -q b");
+        let launcher = "inbounds --root $O/p.git/a -p git";
+        f.ok(&format!("{launcher} -- git -C $O/p.git/a commit -qm work --allow-empty"));
+        f.refuses(launcher, "$O/p.git/b", "op append $O/p.git/b/src/main");
+        assert_eq!(f.ok(&format!("{launcher} --write $O/p.git/b -- op create $O/p.git/b/x")), "ok");
+    });
+}
+
+#[test]
+fn a_push_uploads_the_files_of_git_lfs_and_the_hooks_stay_closed() {
+    if !have_programs(&["git-lfs"]) {
+        return;
+    }
+    in_repository(&["full", "mounts"], |f| {
+        f.write("hook", "#!/bin/sh\ntouch hooked\n");
+        f.ok("git lfs install --skip-repo; git init -q --bare $O/far.git
+              chmod +x hook; ln -s ../../hook .git/hooks/pre-commit");
+        f.ok("ib --write $O/far.git -- sh -ec 'git lfs track a.bin; echo data >a.bin; git add -A
+              git commit -qm more; git push -q file://$O/far.git main'");
+        assert_eq!(f.ok("find $O/far.git/lfs/objects -type f | wc -l"), "1");
+        assert!(f.path("hooked").exists() && !f.path(".git/hooks/pre-push").exists());
+        // The next launch gives the host the hook too.
+        f.ok("ib -- true; grep -q 'git lfs pre-push' .git/hooks/pre-push");
+        f.refuses("ib", ".git/hooks", "op append .git/hooks/pre-push");
+        f.ok("rm .git/hooks/pre-push; mv .git/lfs .git/away");
+        f.refuses("ib", ".git/hooks", "op create .git/hooks/pre-push");
+    });
+}

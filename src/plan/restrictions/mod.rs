@@ -21,6 +21,7 @@ use std::path::PathBuf;
 
 use self::collector::Collector;
 pub(super) use self::collector::Remarks;
+pub(super) use self::git::missing_hooks;
 use super::candidate::Candidate;
 use super::grants::Grants;
 use super::projects::Project;
@@ -60,6 +61,9 @@ impl Inputs<'_> {
         let throwaway = selection.preset_with(Computed::OwnFilesReadOnly);
         let mut out = Collector::new(site, grants);
 
+        if requests.iter().any(|request| request.access.conceals() && request.origin.is_users()) {
+            store::hide_default(&mut out);
+        }
         requests::add(&mut out, requests)?;
         let mut candidates = out.end_round();
 
@@ -79,6 +83,9 @@ impl Inputs<'_> {
         // The last round depends on what the earlier ones have overlaid or put out of sight.
         let host_mounts = mounts::add(&mut out, &candidates, enforcer, cover_proc)?;
         work_trees::add(&mut out, &candidates, &trees, throwaway, isolate);
+        if let Some(origin) = selection.preset_with(Computed::GitDirectory) {
+            work_trees::protect_in_git_directory(&mut out, &trees, origin);
+        }
         shown::add_links(&mut out, &candidates);
         if let Some(origin) = throwaway {
             shown::add_named_by_environment(&mut out, &candidates, origin, isolate);

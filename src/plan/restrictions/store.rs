@@ -58,3 +58,14 @@ pub(super) fn add(
     }
     Ok((path, object.is_none().then_some(creation)))
 }
+
+/// Snapshots have copies of the files that the user hides. So the store of `unattended` is hidden too.
+pub(super) fn hide_default(out: &mut Collector<'_>) {
+    let (origin, need) = (Origin::Default, Need::Incidental);
+    let rule = Restriction { limit: Limit::Hide, origin, need, scope: Scope::VISIBLE };
+    let moved = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+    let usual = out.site.home.as_ref().map(|home| home.join(".local/state"));
+    for state in moved.into_iter().chain(usual).filter(|path| path.is_absolute()) {
+        out.add_if_present(&state.join("inbounds/snapshots"), &rule);
+    }
+}

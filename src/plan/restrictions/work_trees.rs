@@ -1,4 +1,4 @@
-//! The repository's other work trees, where a rule covers them.
+//! The repository's other work trees, where a rule covers or grants them.
 //!
 //! Git deletes the `HEAD` and index of a work tree that it cannot see, in `git worktree prune` and
 //! sometimes in a plain commit. In an overlay, a work tree would keep its commits and lose its files.
@@ -54,6 +54,23 @@ pub(super) fn add(
                 &tree.path,
                 &Restriction::protect(origin, Need::Wanted, read_only_where),
             );
+        }
+    }
+}
+
+/// A bare repository can hold its work trees. The grant of the `git` preset is not meant for those.
+pub(super) fn protect_in_git_directory(
+    out: &mut Collector<'_>,
+    trees: &[RegisteredTree],
+    preset: &Origin,
+) {
+    let rule = Restriction::protect(preset, Need::Wanted, Scope::GRANTED);
+    for RegisteredTree { path, git_directory } in trees {
+        let grants = || out.grants.iter().filter(|grant| within(path, &grant.path));
+        let is_presets =
+            |grant: &Candidate| grant.claim.origin == *preset && within(git_directory, &grant.path);
+        if grants().next().is_some() && grants().all(is_presets) && !within(git_directory, path) {
+            out.add_if_present(path, &rule);
         }
     }
 }

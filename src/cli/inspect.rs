@@ -27,6 +27,10 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
     let spec = plan.spec();
     let devices = || spec.iter().flat_map(|spec| &spec.devices).map(|device| device.path.as_path());
     let created = || plan.creations.iter().map(|creation| creation.path.as_path());
+    #[cfg(unix)]
+    let copies = crate::launch::hard_links::pending(plan);
+    #[cfg(not(unix))]
+    let copies: Vec<std::path::PathBuf> = Vec::new();
     let isolate: &[Isolation] = spec.map_or(&[], |spec| &spec.isolate);
     let seccomp = spec.is_some_and(|spec| spec.seccomp);
     let variables: BTreeMap<OsString, Option<OsString>> = spec
@@ -50,6 +54,7 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
             "rules": plan.rules().iter().map(rule).collect::<Value>(),
             "devices": devices().map(Path::to_string_lossy).collect::<Value>(),
             "creates": created().map(Path::to_string_lossy).collect::<Value>(),
+            "copies": copies.iter().map(|path| path.to_string_lossy()).collect::<Value>(),
             "isolate": isolate,
             "seccomp": seccomp,
             "env": env.collect::<Value>(),
@@ -75,6 +80,7 @@ pub(super) fn plan(plan: &Plan, json: bool) -> String {
     let mut rows = vec![row("root", &plan.root, ""), vec!["mode".into(), format!("{mode}{why}")]];
     rows.extend(plan.rules().iter().map(|rule| row(rule.access.name(), &rule.path, rule.origin())));
     rows.extend(created_rows(created()));
+    rows.extend(copies.iter().map(|path| row("copies", path, "its files are hard links")));
     let own_filters = spec.iter().flat_map(|spec| &spec.filters).map(|_| "--seccomp-fd");
     let filters = seccomp.then_some("built-in").into_iter().chain(own_filters);
     let watch = match checkpoint_every {

@@ -22,7 +22,7 @@ use crate::error::{Result, Step, error};
 use crate::launch::check;
 use crate::launch::helper;
 use crate::launch::run::Console;
-use crate::launch::{self, Audience, Prepared, Purpose};
+use crate::launch::{self, Audience, Prepared};
 use crate::plan::Plan;
 use crate::policy::Policy;
 use crate::status::Status;
@@ -59,11 +59,10 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
     }
 
     let json = flags.has("--json");
-    let purpose = if matches!(action, Action::DryRun) { Purpose::DryRun } else { Purpose::Launch };
     let resolve = || -> Result<(Policy, Plan)> {
         let policy = policy(&flags)?;
         let rehearse = |plan: &Plan| plan.spec().map_or(Ok(()), boundary::rehearse);
-        let plan = launch::resolve(&policy, purpose, rehearse)?;
+        let plan = launch::resolve(&policy, rehearse)?;
         plan.warnings.iter().for_each(|warning| say(warning));
         Ok((policy, plan))
     };

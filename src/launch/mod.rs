@@ -5,6 +5,8 @@ pub(crate) mod check;
 pub(crate) mod command;
 pub(crate) mod environment;
 pub(crate) mod event;
+#[cfg(unix)]
+pub(crate) mod hard_links;
 pub(crate) mod helper;
 mod mode;
 mod prepare;
@@ -22,19 +24,8 @@ use crate::error::Result;
 use crate::plan::Plan;
 use crate::policy::Policy;
 
-/// Whether a plan is resolved to be shown, which can afford the slower checks for warnings.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
-    Launch,
-    DryRun,
-}
-
 /// Resolves a policy for this host. For `auto`, `rehearse` says whether a plan works here.
-pub(crate) fn resolve(
-    policy: &Policy,
-    purpose: Purpose,
-    rehearse: impl Fn(&Plan) -> Result<()>,
-) -> Result<Plan> {
+pub(crate) fn resolve(policy: &Policy, rehearse: impl Fn(&Plan) -> Result<()>) -> Result<Plan> {
     let mut plan = match Layers::of(policy.mode) {
         Some(layers) => resolve_as(policy, layers)?,
         None => choose_mode(policy, rehearse)?,
@@ -47,7 +38,6 @@ pub(crate) fn resolve(
                 .to_owned(),
         );
     }
-    let is_thorough = purpose == Purpose::DryRun || plan.options.snapshot.is_some();
-    plan.warnings.extend(warnings::find(&plan, is_thorough));
+    plan.warnings.extend(warnings::find(&plan));
     Ok(plan)
 }

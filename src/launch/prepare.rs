@@ -1,4 +1,5 @@
-//! The steps of a launch that write on the host: making the plan's paths, and taking the snapshot.
+//! The steps of a launch that write on the host: making the plan's paths, replacing hard links, and
+//! taking the snapshot.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -39,6 +40,8 @@ pub(crate) fn prepare(
     let can_warn = audience.is_some();
     let Audience { warn, progress } = audience.unwrap_or(Audience::SILENT);
     let mut plan = create_paths(plan, can_warn)?;
+    #[cfg(unix)]
+    plan.warnings.extend(super::hard_links::replace(&plan, warn)?);
     let mut run = None;
     if let (Some(spec), Some(snapshots)) = (plan.spec(), &plan.options.snapshot) {
         let layers = spec.layers();
@@ -55,6 +58,7 @@ pub(crate) fn prepare(
         }
     }
     plan.warnings.extend(out_of_sight::of_program(&plan, program));
+    plan.warnings.extend(out_of_sight::of_working_directory(&plan));
     plan.warnings[already_printed..].iter().for_each(|warning| warn(warning));
     Ok(Prepared { plan, snapshot: run.as_ref().map(snapshot::Run::path), run, warn })
 }

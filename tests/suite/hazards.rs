@@ -166,33 +166,34 @@ fn a_damaged_index_stops_no_launch() {
 }
 
 #[test]
-fn hard_linked_environments_are_warned_of_until_a_rule_names_them() {
-    for (environment, marker, file, setting) in [
-        (".venv", "pyvenv.cfg", "lib/python3.13/site-packages/m-1.dist-info/METADATA", "UV_LINK"),
-        ("node_modules", ".modules.yaml", ".pnpm/m@1/node_modules/m/package.json", "pnpm install"),
-        ("node_modules", ".modules.yaml", ".pnpm/@s+m@1/node_modules/@s/m/package.json", "pnpm"),
-    ] {
-        each_user(|f| {
-            let dry_run = |flags: &str| {
-                f.json(&format!("ib {flags} --dry-run --json"))["warnings"].to_string()
-            };
-            let file = format!("{environment}/{file}");
-            f.ok(&format!("mkdir -p $(dirname {file}); touch {environment}/{marker} {file}"));
-            assert_eq!(dry_run(""), "[]");
+fn a_working_directory_whose_writes_are_discarded_is_warned_of() {
+    each_user(|f| {
+        let warning = warnings(f, "cd $O/dir; ib --scratch $O/dir");
+        assert!(warning.contains("working directory"), "{warning}");
+        assert_eq!(warnings(f, &format!("cd $O; {}; ib --scratch $O", remedy(&warning))), "");
+        assert_eq!(warnings(f, "cd $O; ib") + &warnings(f, "cd src; ib --scratch src"), "");
+        if have("overlays", kernel_has_overlays()) {
+            assert!(warnings(f, "cd; ib -p throwaway").contains("working directory"));
+            assert_eq!(warnings(f, "cd; ib -p throwaway --watch --snapshot $W/saved"), "");
+        }
+    });
+}
 
-            f.ok(&format!("ln -f $O/file {file}"));
-            assert_eq!(warnings(f, "ib"), "");
-            f.ok(&format!("ib -- sh -c 'echo edited >{file}'"));
-            assert_eq!(f.read("$O/file"), "edited");
-
-            assert!(dry_run("").contains(environment) && dry_run("").contains(setting));
-            assert!(warnings(f, "ib --snapshot $W/saved").contains("hard links"));
-            for flags in ["--protect ENV", "--write ENV", "--protect . --write src"] {
-                assert_eq!(dry_run(&flags.replace("ENV", environment)), "[]", "{flags}");
-            }
-            assert_ne!(dry_run(&format!("--protect {environment}/{marker}")), "[]");
-        });
-    }
+#[test]
+fn a_launch_that_hides_something_hides_the_default_store() {
+    each_user(|f| {
+        let copies = "$HOME/.local/state/inbounds/snapshots/copy $O/inbounds/snapshots/copy";
+        f.ok(&format!("mkdir -p $(dirname {copies}); echo secret | tee {copies}"));
+        let read = |flags: &str| {
+            f.ok(&format!(
+                "for c in {copies}; do XDG_STATE_HOME=$O ib {flags} -- op read $c; done | xargs"
+            ))
+        };
+        for flags in ["--hide conf", "--hide-glob '**/.env'", "--scratch conf"] {
+            assert_eq!(read(flags), "ENOENT ENOENT", "{flags}");
+        }
+        assert_eq!(read("--protect conf"), "ok ok");
+    });
 }
 
 #[test]

@@ -23,6 +23,7 @@ mod faults;
 mod git_configuration;
 mod git_layouts;
 mod guarantees;
+mod hard_links;
 mod hazards;
 mod hidings;
 mod homes;

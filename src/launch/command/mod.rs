@@ -11,7 +11,7 @@ use std::process::{self, Child, ExitStatus, Stdio};
 
 use super::helper::HelperRequest;
 use crate::error::{Error, Step, error};
-use crate::launch::{self, Purpose};
+use crate::launch;
 use crate::plan::Plan;
 use crate::policy::Policy;
 use crate::text::{Word, quote};
@@ -22,7 +22,7 @@ impl Policy {
     /// `~`, a policy's variables, `MAKEFLAGS` and `SSH_AUTH_SOCK` are read from the caller's
     /// environment. With [`Mode::Auto`](crate::Mode::Auto) this runs the helper, to try the modes.
     pub fn resolve(&self) -> Result<Plan, Error> {
-        launch::resolve(self, Purpose::Launch, |plan| {
+        launch::resolve(self, |plan| {
             let mut trial = plan.command("");
             trial.request.command.clear();
             // `spawn` has the helper's answer. `wait` only reaps, and fails if SIGCHLD is ignored.

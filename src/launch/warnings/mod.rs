@@ -1,7 +1,6 @@
 //! Warnings about harm that a sound boundary can still lead to. Nothing here enforces anything or
 //! runs a program, so a look-up that fails only means that there is no warning.
 
-mod hard_links;
 mod hidden;
 pub(crate) mod out_of_sight;
 #[cfg(target_os = "linux")]
@@ -9,9 +8,8 @@ mod sharing;
 
 use crate::plan::Plan;
 
-/// One line for each hazard, with its cause and its remedy. `thorough` adds the checks that would
-/// slow an ordinary launch.
-pub(crate) fn find(plan: &Plan, thorough: bool) -> Vec<String> {
+/// One line for each hazard, with its cause and its remedy.
+pub(crate) fn find(plan: &Plan) -> Vec<String> {
     if !plan.is_contained() {
         return Vec::new();
     }
@@ -19,8 +17,5 @@ pub(crate) fn find(plan: &Plan, thorough: bool) -> Vec<String> {
     warnings.extend(out_of_sight::of_links(plan));
     #[cfg(target_os = "linux")]
     warnings.extend(sharing::warnings(plan));
-    if thorough {
-        warnings.extend(hard_links::warnings(plan));
-    }
     warnings
 }

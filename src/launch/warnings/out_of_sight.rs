@@ -1,5 +1,6 @@
 //! A command or a symlink that leads into scratch space or a hidden directory. Inside the boundary
-//! it is not found, or another program of that name runs in its place.
+//! it is not found, or another program of that name runs in its place. And a working directory
+//! whose writes are discarded.
 
 use std::collections::VecDeque;
 use std::env;
@@ -35,6 +36,23 @@ pub(crate) fn of_program(plan: &Plan, program: &OsStr) -> Option<String> {
         quote(&path),
         quote(&to_show)
     ))
+}
+
+/// A job that cron starts in the home directory writes its result there, and the result is lost.
+pub(crate) fn of_working_directory(plan: &Plan) -> Option<String> {
+    let directory = env::current_dir().ok().filter(|path| !path.starts_with(&plan.root))?;
+    let rule = plan.rule_for(&directory)?;
+    let is_saved = plan.options.watch
+        && plan.options.snapshot.is_some()
+        && (rule.access == Access::Overlay || rule.path == Path::new("/tmp"));
+    (rule.access.is_writable() && !rule.access.is_grant() && !is_saved).then(|| {
+        format!(
+            "what is written in the working directory, {}, will be lost, as it is {rule}; first \
+             run: cd {}",
+            quote(&directory),
+            quote(&plan.root)
+        )
+    })
 }
 
 /// Warns of symlinks that lead back into the user's scratch space from a directory that is shown in

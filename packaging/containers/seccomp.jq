@@ -8,7 +8,9 @@ def needed: [
   # User and mount namespaces
   "unshare", "setns", "clone", "clone3",
   # Mounts
-  "mount", "umount2", "open_tree", "move_mount", "mount_setattr", "fsopen", "fsconfig", "fsmount"
+  "mount", "umount2", "open_tree", "move_mount", "mount_setattr", "fsopen", "fsconfig", "fsmount",
+  # Refreshing overlays
+  "fspick"
 ];
 
 (objects | .info.runtimeSpec.linux.seccomp // .linux.seccomp // .) // {}

@@ -124,7 +124,7 @@ fn the_recipe_adds_its_calls_and_changes_nothing_else() {
         {"names": ["setns", "quotactl"], "action": deny, "excludes": admin},
     ]});
     let added = "unshare setns clone clone3 mount umount2 open_tree move_mount mount_setattr \
-                 fsopen fsconfig fsmount";
+                 fsopen fsconfig fsmount fspick";
     let added: Vec<&str> = added.split(' ').collect();
     let widened = json!({"defaultAction": deny, "defaultErrnoRet": 1, "syscalls": [
         {"names": ["read"], "action": allow},

@@ -9,7 +9,7 @@ pub(crate) mod landlock;
 mod mounts;
 mod namespaces;
 mod nine_p;
-mod overlay;
+pub(crate) mod overlay;
 mod place;
 mod procfs;
 pub(crate) mod rehearsal;

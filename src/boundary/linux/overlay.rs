@@ -17,6 +17,7 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 use rustix::mount;
+use rustix::path::Arg;
 
 use super::btrfs;
 use super::place::{self, put};
@@ -28,7 +29,7 @@ use crate::paths::{same, within};
 use crate::text::quote;
 
 /// A larger file on the way to a host's mount is not copied, and stays read-only.
-const LARGEST_COPY: i64 = 1 << 20;
+pub(crate) const LARGEST_COPY: i64 = 1 << 20;
 
 const LISTING: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
@@ -220,7 +221,12 @@ impl Skeleton<'_> {
     }
 }
 
-fn copy_file(source: OwnedFd, directory: &OwnedFd, name: &CStr, stat: &Stat) -> io::Result<()> {
+pub(crate) fn copy_file(
+    source: OwnedFd,
+    directory: &OwnedFd,
+    name: impl Arg,
+    stat: &Stat,
+) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut copy = File::from(fs::openat(directory, name, flags, Mode::empty())?);
     io::copy(&mut File::from(source).take(LARGEST_COPY as u64), &mut copy)?;

@@ -115,6 +115,15 @@ pub(crate) fn is_readable(source: BorrowedFd<'_>, limit: Duration) -> bool {
     poll(&mut waiting, Timespec::try_from(limit).ok().as_ref()) == Ok(1)
 }
 
+/// The user namespace in which this one was made.
+pub(super) fn parent_namespace(user: &OwnedFd) -> io::Result<OwnedFd> {
+    const NS_GET_PARENT: u32 = 0xb702;
+    // SAFETY: this request takes no argument.
+    let parent = checked(unsafe { libc::ioctl(user.as_raw_fd(), NS_GET_PARENT as _) }.into())?;
+    // SAFETY: the kernel has just made this descriptor for us.
+    Ok(unsafe { OwnedFd::from_raw_fd(parent as RawFd) })
+}
+
 /// The ioctls `BTRFS_IOC_GET_SUBVOL_ROOTREF` and `BTRFS_IOC_INO_LOOKUP_USER`.
 #[repr(u32)]
 pub(super) enum BtrfsQuery {

@@ -27,15 +27,7 @@ pub(crate) fn in_child<T: Serialize + DeserializeOwned>(
         }
         work()
     });
-    let child = child.step("start a process")?;
-    let (answer, signal) = (child.answer(), child.reap());
-    answer.unwrap_or_else(|| {
-        let how = match signal {
-            Some(signal) => format!("was killed by {signal}"),
-            None => "ended without an answer".to_owned(),
-        };
-        Err(error!(Setup, "a child process of inbounds {how}; check ulimit, and try again"))
-    })
+    child.step("start a process")?.finish()
 }
 
 /// A child process that sends one answer and exits.
@@ -83,6 +75,20 @@ impl<T: Serialize + DeserializeOwned> Forked<T> {
         let wait = || process::waitpid(Some(self.pid), WaitOptions::empty());
         let (_, status) = rustix::io::retry_on_intr(wait).ok()??;
         status.terminating_signal()?.try_into().ok()
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Forked<Result<T>> {
+    /// Waits for the answer and for the child's exit.
+    pub(crate) fn finish(self) -> Result<T> {
+        let (answer, signal) = (self.answer(), self.reap());
+        answer.unwrap_or_else(|| {
+            let how = match signal {
+                Some(signal) => format!("was killed by {signal}"),
+                None => "ended without an answer".to_owned(),
+            };
+            Err(error!(Setup, "a child process of inbounds {how}; check ulimit, and try again"))
+        })
     }
 }
 

@@ -8,12 +8,14 @@
 //! |---|---|
 //! | `checkpoints` | When to take a checkpoint |
 //! | `displaced` | Which rules' paths the host replaced, and what became of each rule |
+//! | `refresh` | Showing the host's later changes in the overlays |
 //! | `discarded` | What the command wrote in overlays |
 //! | `report` | What a person is told at the end |
 
 mod checkpoints;
 mod discarded;
 mod displaced;
+mod refresh;
 mod report;
 
 use std::os::fd::AsFd;
@@ -144,8 +146,19 @@ impl Watch {
                 let is_restriction = |access: Access| !access.is_grant();
                 let mut repairs =
                     Repairs::start(&self.spec, is_restriction, &self.links_to_hidden, &view);
+                let has_overlays =
+                    self.spec.rules.iter().any(|rule| rule.access == Access::Overlay);
+                let refresher =
+                    has_overlays.then(|| Forked::start(|| refresh::until(end, &self.spec, &view)));
                 repairs.run_until(end.as_fd());
                 (findings.displaced, findings.warnings) = displaced::restrictions(repairs);
+                if let Some(Err(why)) =
+                    refresher.map(|child| child.step("start a process")?.finish())
+                {
+                    findings.warnings.push(format!(
+                        "the command may not have seen later changes in its overlays: {why}"
+                    ));
+                }
                 findings.discarded = discarded::find(&self.spec, self.home.as_deref(), &view);
             }
             Ok(None) => {}

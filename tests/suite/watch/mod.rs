@@ -4,6 +4,7 @@
 mod checkpoints;
 mod discarded;
 mod displaced;
+mod refresh;
 mod report;
 mod timeout;
 

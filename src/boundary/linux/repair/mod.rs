@@ -20,7 +20,7 @@ pub(crate) mod view;
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
@@ -49,6 +49,8 @@ pub(crate) struct Repairs<'a> {
     rules: BTreeMap<&'a Path, WatchedRule>,
     directories: WatchedDirectories,
     view: &'a CommandView,
+    /// While a symlink in an overlay is open, the command does not see what the host puts in its place.
+    _links: Vec<OwnedFd>,
 }
 
 impl<'a> Repairs<'a> {
@@ -67,7 +69,8 @@ impl<'a> Repairs<'a> {
         for link in links_to_hidden {
             rules.insert(link.as_path(), WatchedRule::new(Access::Hide, Expected::AnyLink));
         }
-        let mut repairs = Self { rules, directories: WatchedDirectories::new(), view };
+        let _links = links_to_hidden.iter().flat_map(|link| view.open(link.as_path())).collect();
+        let mut repairs = Self { rules, directories: WatchedDirectories::new(), view, _links };
         repairs.repair_within("/".as_ref());
         repairs
     }

@@ -9,31 +9,33 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use crate::boundary::linux::place;
 use crate::boundary::linux::stand_ins::{self, HANDLE, StandIns};
-use crate::boundary::linux::sys::{Change, change_mount};
+use crate::boundary::linux::sys::{Change, change_mount, parent_namespace};
 use crate::boundary::{Access, Kind};
 use crate::error::{Result, Step, error};
 use crate::text::quote;
 
 /// The namespaces of a confined command.
-pub(super) struct CommandNamespaces {
+pub(crate) struct CommandNamespaces {
     pub(super) user: OwnedFd,
     pub(super) mount: OwnedFd,
 }
 
 impl CommandNamespaces {
-    /// Moves this process, which must have one thread, into them for good.
-    pub(super) fn join(&self) -> Result<Joined> {
+    /// Moves this process, which must have one thread, among the command's mounts for good. It
+    /// joins the launch's first user namespace, which owns the overlays too.
+    pub(crate) fn join(&self) -> Result<Joined> {
         // Our descriptors lead to the host's files, so the command must not trace us.
         set_dumpable_behavior(DumpableBehavior::NotDumpable).step("forbid tracing")?;
-        setns(&self.user, CloneFlags::CLONE_NEWUSER)
+        let action = "enter the command's namespaces";
+        setns(parent_namespace(&self.user).step(action)?, CloneFlags::CLONE_NEWUSER)
             .and_then(|()| setns(&self.mount, CloneFlags::CLONE_NEWNS))
-            .step("enter the command's namespaces")?;
+            .step(action)?;
         Ok(Joined(()))
     }
 }
 
 /// This process sees the command's mounts, and may add to them.
-pub(super) struct Joined(());
+pub(crate) struct Joined(());
 
 impl Joined {
     /// Restricts what is now at `path`. It only ever takes access

@@ -7,7 +7,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, Mode, OFlags, Statx};
 use rustix::net::{
@@ -21,6 +21,7 @@ use super::restrict::CommandNamespaces;
 use crate::boundary::Spec;
 use crate::boundary::linux::confine_keeping_stand_ins;
 use crate::error::{Result, Step};
+use crate::text::from_bytes;
 
 /// The command's end of a socket. `CommandView::receive` reads the other end.
 pub(crate) struct Handover(pub(crate) UnixStream);
@@ -62,7 +63,7 @@ impl Handover {
 pub(crate) struct CommandView {
     /// A path that is looked up from here passes through the command's mounts.
     root: OwnedFd,
-    pub(super) namespaces: CommandNamespaces,
+    pub(crate) namespaces: CommandNamespaces,
     /// The tmpfs that takes the overlays' writes.
     pub(crate) stand_ins: Option<OwnedFd>,
     /// When the boundary was complete, in seconds and nanoseconds since 1970.
@@ -92,6 +93,18 @@ impl CommandView {
         Err(io::Error::other("the command's namespaces did not arrive"))
     }
 
+    /// Each overlay's upper directory and its path, which the symlink `NAME.path` gives.
+    pub(crate) fn overlays(&self) -> Vec<(OwnedFd, PathBuf)> {
+        let Some(stand_ins) = &self.stand_ins else { return Vec::new() };
+        let overlay = |name: &str| {
+            let upper = lookup::open(stand_ins, name.strip_suffix(".path")?.as_ref()).ok()?;
+            let path = fs::readlinkat(stand_ins, name, Vec::new()).ok()?;
+            Some((upper, from_bytes(path.as_bytes()).into()))
+        };
+        let entries = lookup::entries(stand_ins, ".".as_ref());
+        entries.iter().filter_map(|(name, _)| overlay(name.to_str()?)).collect()
+    }
+
     /// A handle for what the command has at an absolute path.
     pub(crate) fn open(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
         lookup::open(&self.root, &from_root(path))
@@ -102,6 +115,6 @@ impl CommandView {
     }
 }
 
-fn from_root(path: &Path) -> std::path::PathBuf {
+fn from_root(path: &Path) -> PathBuf {
     Path::new(".").join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -7,7 +7,7 @@
 use std::env;
 use std::io::{self, IoSlice, IsTerminal};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -186,6 +186,15 @@ fn keep_alive(descriptor: BorrowedFd<'_>) -> io::Result<()> {
     let (sender, holder) = UnixStream::pair()?;
     send_descriptor(&sender, descriptor)?;
     Ok(hand_over(holder.into())?)
+}
+
+/// Has the kernel close a descriptor in its own time. Closing an inotify descriptor takes about
+/// 10 ms. So it is sent to a socket that only holds itself, which the kernel then collects.
+pub(super) fn close_in_background(descriptor: OwnedFd) -> io::Result<()> {
+    let (sender, holder) = UnixStream::pair()?;
+    send_descriptor(&sender, descriptor.as_fd())?;
+    drop(descriptor);
+    send_descriptor(&sender, holder.as_fd())
 }
 
 pub(crate) fn send_descriptor(sender: &UnixStream, descriptor: BorrowedFd<'_>) -> io::Result<()> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use libc::c_long;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
@@ -150,6 +151,26 @@ pub(super) fn raise_loopback() -> io::Result<()> {
     // SAFETY: this request takes a pointer to an `ifreq`, which outlives the call.
     let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) };
     checked(result.into()).map(drop)
+}
+
+/// Calls `body` in a child that shares our memory, and waits for its end. That spares the copying
+/// and the page faults of a fork. Its descriptors, namespaces and limits are its own, so `body` must
+/// leave no descriptor in our memory, and must drop none of ours. This process must have one thread.
+// The child's stack starts a page beneath this frame, so the frame must stay small.
+#[inline(never)]
+pub(super) fn in_vfork_child(mut body: &mut dyn FnMut()) -> io::Result<WaitStatus> {
+    extern "C" fn run(body: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: it points to the argument below, and the parent is suspended.
+        unsafe { (*body.cast::<&mut dyn FnMut()>())() };
+        0
+    }
+    let body = (&raw mut body).cast::<libc::c_void>();
+    let stack = body.map_addr(|in_our_frame| (in_our_frame - 4096) & !15);
+    // SAFETY: as with vfork(2), the child runs on the unused part of our stack, and we are suspended
+    // until it has ended. So only one of us ever uses the memory.
+    let pid = unsafe { libc::clone(run, stack, libc::CLONE_VM | libc::CLONE_VFORK, body) };
+    checked(pid.into())?;
+    Ok(waitid(Id::Pid(Pid::from_raw(pid)), WaitPidFlag::WEXITED | WaitPidFlag::__WALL)?)
 }
 
 /// A short-lived child. It sends no `SIGCHLD`, so the caller's handling of that signal neither

@@ -14,6 +14,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use super::lookup;
+use crate::boundary::linux::descriptors::close_in_background;
 
 /// How often every rule is looked at where inotify cannot be used.
 const WITHOUT_INOTIFY: Duration = Duration::from_secs(1);
@@ -88,5 +89,11 @@ impl WatchedDirectories {
             }
         }
         changed
+    }
+}
+
+impl Drop for WatchedDirectories {
+    fn drop(&mut self) {
+        let _ = self.inotify.take().map(close_in_background);
     }
 }

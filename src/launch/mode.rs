@@ -2,7 +2,7 @@
 
 use super::run::require_linux;
 use crate::boundary::{self, Enforcer, Layers, Mode, Platform};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{self, Plan};
 use crate::policy::Policy;
 use crate::text::quote;
@@ -47,8 +47,15 @@ pub(super) fn choose_mode(policy: &Policy, rehearse: impl Fn(&Plan) -> Result<()
         outcome => return outcome,
     };
     let plan = resolve_as(policy, if abi > 0 { Layers::Landlock } else { Layers::Mounts })
-        .map_err(|error| error.and(format_args!("mode full is unavailable: {refusal}")))?;
+        .map_err(|error| without_mode_full(&error, &refusal))?;
     settle_for(plan, "full is unavailable (see --check)")
+}
+
+/// Why the weaker mode will not do, without its advice to use the mode that the host has refused.
+fn without_mode_full(error: &Error, refusal: &Error) -> Error {
+    let text = error.to_string();
+    let cause = text.rsplit_once("; use --mode full").map_or(&*text, |(cause, _)| cause);
+    Error::new(error.kind(), format!("{cause}; mode full is unavailable: {refusal}"))
 }
 
 fn describe_gaps(plan: &Plan, why: &str) -> String {

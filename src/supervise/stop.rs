@@ -9,7 +9,6 @@ use nix::sys::signalfd::siginfo;
 
 use super::sys;
 
-/// The helper may be of another release than its caller, so these two never change.
 const SIGNAL: i32 = 64;
 const VALUE: u32 = u32::from_be_bytes(*b"stop");
 

@@ -293,3 +293,21 @@ fn check_notices_a_kernel_that_only_claims_to_apply_landlock() {
         );
     });
 }
+
+#[test]
+fn a_nested_launch_that_needs_mounts_is_not_sent_from_one_mode_to_the_other() {
+    each_user(|f| {
+        for (flags, remedy) in [
+            ("--isolate network", "drop --isolate network and use --mode landlock"),
+            ("--protect conf", "drop the rules that need mounts and use --mode landlock"),
+        ] {
+            for mode in ["full", "auto"] {
+                let inner = format!("inbounds --here --mode {mode} {flags}");
+                let message = f.rejects(&format!("ib -- {inner}"), remedy);
+                assert!(!message.contains("use --mode full"), "{message}");
+                assert!(message.contains("Start the outer one with --mode mounts"), "{message}");
+                f.ok(&format!("inbounds --here --mode mounts -- {inner} -- true"));
+            }
+        }
+    });
+}

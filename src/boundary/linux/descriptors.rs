@@ -25,13 +25,13 @@ use crate::text::{from_bytes, quote};
 
 #[derive(Default)]
 pub(super) struct Inherited {
-    stale: Vec<Stale>,
+    stale: Vec<StaleDescriptor>,
     writable: Vec<BorrowedFd<'static>>,
     directory: PathBuf,
 }
 
 /// A descriptor to open again in the new view.
-struct Stale {
+struct StaleDescriptor {
     descriptor: BorrowedFd<'static>,
     path: PathBuf,
     flags: OFlags,
@@ -85,7 +85,14 @@ impl Inherited {
             let info = proc.read(&format!("self/fdinfo/{number}")).step(action)?;
             let is_locked =
                 info.lines().any(|line| line.starts_with("lock:") && !line.contains("POSIX"));
-            inherited.stale.push(Stale { descriptor, path, flags, stat, covered, is_locked });
+            inherited.stale.push(StaleDescriptor {
+                descriptor,
+                path,
+                flags,
+                stat,
+                covered,
+                is_locked,
+            });
         }
         if spec.layers().has_mounts() {
             inherited.directory = env::current_dir().map_err(|cause| {
@@ -138,7 +145,7 @@ fn landlock_guards(spec: &Spec, path: &Path) -> bool {
         && !spec.devices.iter().any(|device| within(path, &device.path))
 }
 
-impl Stale {
+impl StaleDescriptor {
     fn reopen(&self, replaced: bool) -> Result<()> {
         let (number, path) = (self.descriptor.as_raw_fd(), quote(&self.path));
         let action = format_args!("reopen descriptor {number} ({path}) inside the boundary");

@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::sys;
-use crate::boundary::Layers;
+use crate::boundary::{Enforcer, Isolation, Layers, Rule, Spec};
 use crate::error::{Error, ErrorKind};
 use crate::text::quote;
 
@@ -21,7 +21,7 @@ const ENFORCED: &str = " (enforce)";
 
 /// Adds the cause to a failure of a namespace or mount step, where the host is the cause.
 #[cold]
-pub(super) fn namespaces(error: Error) -> Error {
+pub(super) fn namespaces(error: Error, spec: &Spec) -> Error {
     let Some(errno) = error.errno.filter(|_| error.kind() == ErrorKind::Setup) else {
         return error;
     };
@@ -31,6 +31,12 @@ pub(super) fn namespaces(error: Error) -> Error {
     let is_filtered = status.lines().any(|line| line == "Seccomp:\t2");
     let profile = apparmor_profile();
     let other = match sys::landlock_abi() {
+        Ok(_) if spec.isolate.contains(&Isolation::Network) => {
+            ", or drop --isolate network and use --mode landlock, which cannot isolate it"
+        }
+        Ok(_) if has_rule_that_needs_mounts(spec) => {
+            ", or drop the rules that need mounts and use --mode landlock, which enforces less"
+        }
         Ok(_) => ", or use --mode landlock, which needs no namespaces and enforces less",
         Err(_) => ". There is no Landlock either, and so no other mode",
     };
@@ -86,6 +92,14 @@ pub(super) fn namespaces(error: Error) -> Error {
         _ => return error,
     };
     error.with_kind(ErrorKind::Unavailable).and(format_args!("{cause}{other}{command}"))
+}
+
+/// Whether somebody asked for a rule that mode landlock cannot enforce.
+fn has_rule_that_needs_mounts(spec: &Spec) -> bool {
+    let landlock = Enforcer { layers: Layers::Landlock, ..spec.enforcer };
+    let in_writable = |rule: &Rule| spec.rules_above(&rule.path).any(|it| it.access.is_grant());
+    let mut asked = spec.rules.iter().filter(|rule| !rule.is_default());
+    asked.any(|rule| landlock.obstacle(rule.access, in_writable(rule)).is_some())
 }
 
 /// Landlock comes after the mounts, so in mode `full` they are known to work.

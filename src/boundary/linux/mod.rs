@@ -64,18 +64,20 @@ pub(crate) fn confine_keeping_stand_ins(spec: &Spec) -> Result<Option<OwnedFd>> 
     // namespace, whose teardown is slow, so we wait for its exit only when this function returns.
     let _second_child: Option<sys::Child>;
     if let Some(proc) = proc.as_ref().filter(|_| layers.has_mounts()) {
+        let diagnose = |error| diagnosis::namespaces(error, spec);
         // 1. In a user namespace of our own we may mount, and the host sees none of it.
         let ids = IdMaps::of_caller(proc)?;
-        let first_child = namespaces::enter(proc, &ids, false).map_err(diagnosis::namespaces)?;
+        let first_child = namespaces::enter(proc, &ids, false).map_err(diagnose)?;
 
         // 2. Everything turns read-only, and then each rule is mounted over its path.
-        let writable = mounts::freeze(spec).map_err(diagnose_mounts)?;
+        let writable = mounts::freeze(spec).map_err(|error| diagnose_mounts(error, spec))?;
         inherited.reopen_covered_files()?;
-        (private, stand_ins) = mounts::attach(spec, writable).map_err(diagnose_mounts)?;
+        (private, stand_ins) =
+            mounts::attach(spec, writable).map_err(|error| diagnose_mounts(error, spec))?;
 
         // 3. Mounts that come from a parent's namespace are locked, even against root.
         drop(first_child);
-        _second_child = namespaces::enter(proc, &ids, true).map_err(diagnosis::namespaces)?;
+        _second_child = namespaces::enter(proc, &ids, true).map_err(diagnose)?;
         mounts::confirm()?;
         if spec.isolate.contains(&Isolation::Network) {
             namespaces::isolate_network()?;
@@ -137,9 +139,9 @@ pub(crate) fn execute(
 /// The limit on mounts does not count, because an earlier run can create so many protected paths
 /// that a launch reaches it.
 #[cold]
-fn diagnose_mounts(error: Error) -> Error {
+fn diagnose_mounts(error: Error, spec: &Spec) -> Error {
     match error.errno {
-        Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => diagnosis::namespaces(error),
+        Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => diagnosis::namespaces(error, spec),
         Some(libc::ENOSPC) => error.and("raise the sysctl fs.mount-max, or use fewer rules"),
         _ => error,
     }

@@ -64,10 +64,10 @@ impl<'a> Repairs<'a> {
     ) -> Self {
         let mut rules = BTreeMap::new();
         for rule in spec.rules.iter().filter(|rule| is_kept(rule.access)) {
-            rules.insert(rule.path(), WatchedRule::new(rule.access, Expected::AnyMount));
+            rules.insert(rule.path(), WatchedRule::new(rule.access, ExpectedAtPath::AnyMount));
         }
         for link in links_to_hidden {
-            rules.insert(link.as_path(), WatchedRule::new(Access::Hide, Expected::AnyLink));
+            rules.insert(link.as_path(), WatchedRule::new(Access::Hide, ExpectedAtPath::AnyLink));
         }
         let _links = links_to_hidden.iter().flat_map(|link| view.open(link.as_path())).collect();
         let mut repairs = Self { rules, directories: WatchedDirectories::new(), view, _links };
@@ -100,14 +100,14 @@ impl<'a> Repairs<'a> {
 
 struct WatchedRule {
     access: Access,
-    expected: Expected,
+    expected: ExpectedAtPath,
     result: Option<RepairResult>,
 }
 
 /// What is at a rule's path while the rule holds. The first look narrows it to one mount or link,
 /// because a rename outside can bring another rule's mount to the path.
 #[derive(Clone, Copy, PartialEq)]
-enum Expected {
+enum ExpectedAtPath {
     AnyMount,
     AnyLink,
     Mount(u64),
@@ -115,18 +115,20 @@ enum Expected {
 }
 
 impl WatchedRule {
-    fn new(access: Access, expected: Expected) -> Self {
+    fn new(access: Access, expected: ExpectedAtPath) -> Self {
         Self { access, expected, result: None }
     }
 
     fn holds(&mut self, status: &Statx) -> bool {
         let is_mount = status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
         let is_link = lookup::file_type(status) == FileType::Symlink;
-        let (mount, link) =
-            (Expected::Mount(status.stx_mnt_id), Expected::Link(lookup::identity(status)));
+        let (mount, link) = (
+            ExpectedAtPath::Mount(status.stx_mnt_id),
+            ExpectedAtPath::Link(lookup::identity(status)),
+        );
         self.expected = match self.expected {
-            Expected::AnyMount if is_mount => mount,
-            Expected::AnyLink if is_link => link,
+            ExpectedAtPath::AnyMount if is_mount => mount,
+            ExpectedAtPath::AnyLink if is_link => link,
             known => return (is_mount && known == mount) || known == link,
         };
         true
@@ -154,7 +156,7 @@ impl WatchedRule {
         if let Err(why) = in_child(|| view.namespaces.join()?.restrict(path, self.access)) {
             return RepairResult::Failed(why);
         }
-        self.expected = Expected::AnyMount;
+        self.expected = ExpectedAtPath::AnyMount;
         let _ = view.status(path).map(|status| self.holds(&status));
         RepairResult::PutBack
     }

@@ -41,7 +41,9 @@ pub(crate) use self::enforcer::{Enforcer, Layers, Obstacle, Platform};
 pub(crate) use self::object::{Kind, Object, Place};
 pub use self::rule::Rule;
 pub(crate) use self::rule::Target;
-pub(crate) use self::spec::{AddedScript, OUR_SOURCE, OwnCopy, Spec, access_under};
+#[cfg(unix)]
+pub(crate) use self::spec::OwnCopy;
+pub(crate) use self::spec::{AddedScript, OUR_SOURCE, Spec, access_under};
 pub use self::terms::{Access, Isolation, Mode};
 
 /// The kernel's Landlock ABI, or 0 if it has none.

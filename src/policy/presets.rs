@@ -26,7 +26,7 @@ const BUILT_IN: &[(&str, &str)] = files!(".json":
 /// Entries and variables that a built-in preset has on macOS only. Such a variable replaces one
 /// of its name.
 const ON_MACOS: &[(&str, &str)] =
-    files!(".macos.json": "pip" "go" "claude" "copilot" "pnpm" "yarn" "poetry" "ccache");
+    files!(".macos.json": "pip" "uv" "go" "claude" "copilot" "pnpm" "yarn" "poetry" "ccache");
 
 pub(crate) struct Preset<'a> {
     pub(crate) name: &'a str,

@@ -138,6 +138,16 @@ fn pnpm_is_told_the_store_that_is_granted_and_a_place_for_its_locks() {
     });
 }
 
+/// In mode landlock a link from a granted cache would succeed, and an edit would then reach the cache.
+#[test]
+fn uv_and_pnpm_are_told_to_copy_unless_the_user_says_otherwise() {
+    each_mode(&["landlock"], |f| {
+        let told = "ib -p uv -p pnpm -- printenv UV_LINK_MODE npm_config_package_import_method";
+        assert_eq!(f.ok(told), "copy\nclone-or-copy");
+        assert_eq!(f.ok(&format!("UV_LINK_MODE=symlink {told}")), "symlink\nclone-or-copy");
+    });
+}
+
 #[test]
 fn ccache_hits_what_an_earlier_run_compiled() {
     if !have_programs(&["ccache", "gcc"]) {

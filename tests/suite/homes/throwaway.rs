@@ -256,3 +256,14 @@ fn a_move_to_the_trash_fails_and_leaves_the_file() {
         f.ok(trash);
     });
 }
+
+/// cron sets no `XDG_RUNTIME_DIR`, and the sockets of the user's services lie there all the same.
+#[test]
+fn the_runtime_directories_are_out_of_sight_without_the_variable() {
+    as_root(&["full"], |f| {
+        let setup = "mount -t tmpfs none /run; mkdir -p /run/user/0; echo x >/run/user/0/bus";
+        let read = "op read /run/user/0/bus";
+        let script = format!("unshare -m sh -ec '{setup}; {read}; {THROWAWAY} -- {read}'");
+        assert_eq!(f.ok(&script), "ok\nENOENT");
+    });
+}

@@ -76,6 +76,15 @@ impl Error {
         Self::os(kind, &format_args!("run {}", quote(program)), cause).and(remedy)
     }
 
+    /// The refusal of a build without the feature `complete`.
+    pub(crate) fn not_in_this_build(what: impl Display) -> Self {
+        let message = format!(
+            "{what} is not in this build of inbounds, which is the sandbox alone; do without it, \
+             or use a build with the Cargo feature complete"
+        );
+        Self::new(ErrorKind::Unenforceable, message)
+    }
+
     /// The same failure, with a further sentence or clause.
     pub(crate) fn and(mut self, more: impl Display) -> Self {
         self.message = format!("{}; {more}", self.message);

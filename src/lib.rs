@@ -33,7 +33,8 @@
 //! # The crate
 //!
 //! Data flows one way: from arguments to a `Policy`, to a `Plan` with its `Spec`, to the kernel.
-//! The modules import each other without a cycle, and only `cli` prints.
+//! The modules import each other without a cycle, and only `cli` prints. `history`, `supervise` and
+//! `explain` are built only with the feature `complete`, which is on by default.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -48,16 +49,17 @@
 //! | `cli` | Arguments and output |
 //! | `error`, `paths`, `status`, `text` | Refusals, comparing paths, status lines and quoting |
 
-// Parts of a plan serve only some platforms. The Linux build is the one that finds dead code.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+// Parts of a plan serve only some builds. The complete Linux build is the one that finds dead code.
+#![cfg_attr(not(all(target_os = "linux", feature = "complete")), allow(dead_code))]
 
 mod boundary;
 mod cli;
 mod error;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "complete"))]
 mod explain;
 #[cfg(fuzzing)]
 pub mod fuzz;
+#[cfg(feature = "complete")]
 mod history;
 mod host;
 mod launch;
@@ -65,7 +67,7 @@ mod paths;
 mod plan;
 mod policy;
 mod status;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "complete"))]
 mod supervise;
 mod text;
 
@@ -73,7 +75,7 @@ pub use boundary::{Access, Isolation, Mode, Rule};
 #[doc(hidden)]
 pub use cli::main;
 pub use error::{Error, ErrorKind};
-#[cfg(unix)]
+#[cfg(all(unix, feature = "complete"))]
 pub use history::review::{
     ChangeKind, Diff, FileChange, History, RefChange, Snapshot, SnapshotKind, Undo,
 };

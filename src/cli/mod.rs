@@ -1,14 +1,14 @@
 //! The `inbounds` command: arguments in, and the only printing in the crate.
 
 pub(crate) mod arguments;
-#[cfg(unix)]
+#[cfg(all(unix, feature = "complete"))]
 mod changes;
 mod flags;
 mod inspect;
 mod options;
-#[cfg(unix)]
+#[cfg(all(unix, feature = "complete"))]
 mod review;
-#[cfg(unix)]
+#[cfg(all(unix, feature = "complete"))]
 mod subcommands;
 
 use std::ffi::OsString;
@@ -18,7 +18,7 @@ use std::io::{self, IsTerminal, Write};
 use self::arguments::Action;
 use self::flags::{adopt, policy};
 use crate::boundary;
-use crate::error::{Result, Step, error};
+use crate::error::{Error, Result, Step, error};
 use crate::launch::check;
 use crate::launch::helper;
 use crate::launch::run::Console;
@@ -46,9 +46,11 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
     if let Some(name @ ("diff" | "undo" | "snapshots" | "prune")) =
         arguments.first().and_then(|word| word.to_str())
     {
-        #[cfg(unix)]
+        #[cfg(not(feature = "complete"))]
+        return Err(Error::not_in_this_build(format_args!("the subcommand {name}")));
+        #[cfg(all(unix, feature = "complete"))]
         return review::run(name, &arguments[1..]);
-        #[cfg(not(unix))]
+        #[cfg(all(not(unix), feature = "complete"))]
         return Err(error!(Unenforceable, "inbounds {name} needs Linux or macOS, as snapshots do"));
     }
     let number = arguments::status_fd(arguments);
@@ -56,6 +58,9 @@ fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
     let (action, flags) = arguments::parse(arguments)?;
     if !matches!(action, Action::Print(_)) {
         adopted?;
+        if flags.has("--explain") && !cfg!(feature = "complete") {
+            return Err(Error::not_in_this_build("--explain"));
+        }
     }
 
     let json = flags.has("--json");
@@ -95,7 +100,7 @@ fn status_file(number: i32) -> Result<File> {
     adopt(number, "--status-fd")
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "complete"))]
 fn explained(
     policy: &Policy,
     prepare: impl FnOnce() -> Result<Prepared>,
@@ -105,7 +110,7 @@ fn explained(
     crate::explain::run(policy, prepare()?, command, status, CONSOLE)
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(all(target_os = "linux", feature = "complete")))]
 fn explained(
     _: &Policy,
     _: impl FnOnce() -> Result<Prepared>,

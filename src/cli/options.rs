@@ -29,6 +29,11 @@ back. After a run with --snapshot DIR, give them --store DIR. Each subcommand
 has its own --help. See inbounds(1), inbounds-undo(1) and inbounds-policy(5).
 ";
 
+const SANDBOX_ALONE: &str = "
+This build is the sandbox alone. It refuses the options for long runs,
+--explain, -p unattended and the subcommands.
+";
+
 #[rustfmt::skip]
 const GROUPS: [(&str, &[Flag]); 4] = [
     ("Rules", &[
@@ -145,7 +150,7 @@ pub(super) fn help() -> String {
             }
         }
     }
-    text + NOTES
+    text + NOTES + if cfg!(feature = "complete") { "" } else { SANDBOX_ALONE }
 }
 
 fn mode(value: &OsStr) -> Result<Mode, String> {

@@ -20,7 +20,8 @@ use self::listener::Listener;
 use self::watcher::Watcher;
 use crate::error::{Result, Step};
 use crate::launch::Prepared;
-use crate::launch::run::{Console, Explanation, stay};
+use crate::launch::resident::{Explanation, stay};
+use crate::launch::run::Console;
 use crate::policy::Policy;
 use crate::status::Status;
 

@@ -10,7 +10,11 @@ pub(crate) mod hard_links;
 pub(crate) mod helper;
 mod mode;
 mod prepare;
+#[cfg(all(target_os = "linux", feature = "complete"))]
+pub(crate) mod resident;
 pub(crate) mod run;
+#[cfg_attr(not(feature = "complete"), path = "no_snapshot.rs")]
+mod snapshot;
 mod start;
 mod warnings;
 

@@ -5,11 +5,9 @@ use std::ffi::OsString;
 use super::Prepared;
 use super::start::start;
 use crate::boundary::{self, Platform, Spec};
-use crate::error::{Error, Result, error};
+use crate::error::{Result, error};
 use crate::plan::{LaunchOptions, Plan};
 use crate::status::Status;
-#[cfg(target_os = "linux")]
-use crate::supervise::{self, watch};
 
 /// Where a person reads the messages at the end of a run. A library's caller has none.
 #[derive(Clone, Copy)]
@@ -31,22 +29,23 @@ pub(crate) fn run(
             let confine = keep_hidden(&prepared.plan)?;
             start(prepared, command, status, confine, || Ok(())).map(|never| match never {})
         }
-        #[cfg(target_os = "linux")]
-        Some(_) => stay(prepared, command, status, None, console),
-        #[cfg(not(target_os = "linux"))]
+        #[cfg(all(target_os = "linux", feature = "complete"))]
+        Some(_) => super::resident::stay(prepared, command, status, None, console),
+        #[cfg(not(all(target_os = "linux", feature = "complete")))]
         Some(flag) => {
             let _ = console;
-            Err(needs_linux(flag))
+            require_linux(Platform::HOST, &prepared.plan.options)?;
+            Err(crate::error::Error::not_in_this_build(flag))
         }
     }
 }
 
 /// Puts the boundary up, in the command's process.
-type Confine = Box<dyn FnOnce(&Spec) -> Result<()>>;
+pub(super) type Confine = Box<dyn FnOnce(&Spec) -> Result<()>>;
 
 /// If the user has hidden something, starts the process that puts hidings back. On macOS a rule
 /// stays with its path, and needs no such process.
-fn keep_hidden(plan: &Plan) -> Result<Confine> {
+pub(super) fn keep_hidden(plan: &Plan) -> Result<Confine> {
     #[cfg(target_os = "linux")]
     if let Some(spec) = plan.spec()
         && plan.named.iter().any(|path| spec.access_at(path) == boundary::Access::Hide)
@@ -60,7 +59,7 @@ fn keep_hidden(plan: &Plan) -> Result<Confine> {
 }
 
 /// A flag that makes inbounds stay with the command, if the plan has one.
-fn resident_flag(options: &LaunchOptions) -> Option<&'static str> {
+pub(super) fn resident_flag(options: &LaunchOptions) -> Option<&'static str> {
     match options {
         LaunchOptions { timeout: Some(_), .. } => Some("--timeout"),
         LaunchOptions { kill_leftovers: true, .. } => Some("--kill-leftovers"),
@@ -72,59 +71,11 @@ fn resident_flag(options: &LaunchOptions) -> Option<&'static str> {
 /// Refuses what only Linux has the resident processes for.
 pub(super) fn require_linux(platform: Platform, options: &LaunchOptions) -> Result<()> {
     match resident_flag(options) {
-        Some(flag) if platform != Platform::Linux => Err(needs_linux(flag)),
+        Some(flag) if platform != Platform::Linux => {
+            Err(error!(Unenforceable, "{flag} needs Linux; drop it"))
+        }
         _ => Ok(()),
     }
-}
-
-fn needs_linux(flag: &str) -> Error {
-    error!(Unenforceable, "{flag} needs Linux; drop it")
-}
-
-/// What `--explain` adds to a run.
-#[cfg(target_os = "linux")]
-pub(crate) struct Explanation {
-    pub(crate) observer: Box<dyn supervise::Observer>,
-    /// Called in the command's process, once the boundary stands.
-    pub(crate) observe: Box<dyn FnOnce() -> Result<()>>,
-}
-
-/// As `run`, and always beneath the resident processes.
-#[cfg(target_os = "linux")]
-pub(crate) fn stay(
-    mut prepared: Prepared,
-    command: &[OsString],
-    status: &mut Status,
-    explanation: Option<Explanation>,
-    console: Option<Console>,
-) -> Result<u8> {
-    let (observer, observe) = explanation.map(|it| (it.observer, it.observe)).unzip();
-    let on_terminal = console.filter(|console| (console.is_terminal)()).map(|console| console.say);
-    let (companion, handover) =
-        watch::prepare(&prepared.plan, prepared.run.take(), on_terminal)?.unzip();
-    let confine: Confine = match handover {
-        Some(handover) => Box::new(|spec| handover.confine(spec)),
-        None => keep_hidden(&prepared.plan)?,
-    };
-    let options = &prepared.plan.options;
-    let duties = supervise::Duties {
-        flag: match resident_flag(options) {
-            Some(flag) if observer.is_none() => flag,
-            _ => "--explain",
-        },
-        kill_leftovers: options.kill_leftovers || options.timeout.is_some(),
-        timeout: options.timeout,
-        observer,
-        companion,
-    };
-    let observe = move || observe.map_or(Ok(()), |observe| observe());
-    let (messages, ending) = supervise::run(duties, status, |status| {
-        start(prepared, command, status, confine, observe)
-    })?;
-    if let Some(Console { say, .. }) = console {
-        messages.iter().for_each(|message| say(message));
-    }
-    Ok(ending.pass_to_caller())
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ pub(crate) struct Prepared {
     pub(crate) plan: Plan,
     pub(super) snapshot: Option<PathBuf>,
     /// The launch in the store, for a watcher to take checkpoints with.
-    pub(crate) run: Option<crate::history::snapshot::Run>,
+    pub(crate) run: Option<super::snapshot::Run>,
     /// Shows a warning to the person, if there is one to tell.
     pub(super) warn: fn(&str),
 }

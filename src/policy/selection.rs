@@ -12,7 +12,7 @@ use super::{
     Computed, IfMissing, Naming, Need, Origin, Policy, PolicyFile, Request, Section, variables,
 };
 use crate::boundary::{Access, Isolation};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::text::{from_bytes, printable, quote};
 
 pub(crate) const MOST_RULES: usize = 10_000;
@@ -60,7 +60,31 @@ impl<'a> Selection<'a> {
                 "{count} rules are over the limit of 10,000; name a directory in place of its files"
             ));
         }
+        if !cfg!(feature = "complete") {
+            selection.require_only_the_sandbox()?;
+        }
         Ok(selection)
+    }
+
+    /// Refuses each setting that needs the feature `complete`, and names who asked for it.
+    fn require_only_the_sandbox(&self) -> Result<()> {
+        for (section, origin) in self.applying() {
+            let has_flag = origin == Origin::Flag && self.policy.snapshot.is_some();
+            let settings = [
+                ("snapshot", section.snapshot.is_some() || has_flag),
+                ("watch", section.watch),
+                ("checkpoint_every", section.checkpoint_every.is_some()),
+                ("kill_leftovers", section.kill_leftovers),
+                ("timeout", section.timeout.is_some()),
+            ];
+            if let Some((key, _)) = settings.into_iter().find(|&(_, is_set)| is_set) {
+                return Err(Error::not_in_this_build(match origin {
+                    Origin::Flag => format!("--{}", key.replace('_', "-")),
+                    _ => format!("\"{key}\" ({origin})"),
+                }));
+            }
+        }
+        Ok(())
     }
 
     /// The policies, and the files of the user's own presets that are in use.

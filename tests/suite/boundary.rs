@@ -297,8 +297,10 @@ fn no_new_privs_is_set() {
 fn the_boundary_holds_with_seccomp_and_with_explain() {
     each_mode(MODES, |f| {
         f.refuses("ib --seccomp", "$O", "op create $O/a");
-        f.refuses("ib --explain", "$O", "op create $O/b");
-        f.sh("ib --explain -- op rename $O/a $O/c").exits(0, "a (rename by op)");
+        if cfg!(feature = "complete") {
+            f.refuses("ib --explain", "$O", "op create $O/b");
+            f.sh("ib --explain -- op rename $O/a $O/c").exits(0, "a (rename by op)");
+        }
     });
 }
 

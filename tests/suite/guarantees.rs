@@ -210,6 +210,11 @@ fn every_cell_of_the_table_is_true() {
             if needs_root && !(have("root", is_root()) && f.is_root()) {
                 continue;
             }
+            if !cfg!(feature = "complete")
+                && (flags.contains("--snapshot") || flags == "--kill-leftovers")
+            {
+                continue;
+            }
             if row[1].starts_with("Mount") && !have("namespaces", f.ok("op mount src") == "ok") {
                 continue;
             }

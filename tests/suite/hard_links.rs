@@ -135,6 +135,7 @@ fn a_stamp_does_not_outlast_a_linked_copy_and_git_ignores_it() {
 }
 
 #[test]
+#[cfg(feature = "complete")]
 fn a_launch_with_a_snapshot_finds_any_depth() {
     each_user(|f| {
         let kind = ("a/b/c/d/e/python", "pyvenv.cfg", "lib");

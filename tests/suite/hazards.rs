@@ -174,7 +174,9 @@ fn a_working_directory_whose_writes_are_discarded_is_warned_of() {
         assert_eq!(warnings(f, "cd $O; ib") + &warnings(f, "cd src; ib --scratch src"), "");
         if have("overlays", kernel_has_overlays()) {
             assert!(warnings(f, "cd; ib -p throwaway").contains("working directory"));
-            assert_eq!(warnings(f, "cd; ib -p throwaway --watch --snapshot $W/saved"), "");
+            if cfg!(feature = "complete") {
+                assert_eq!(warnings(f, "cd; ib -p throwaway --watch --snapshot $W/saved"), "");
+            }
         }
     });
 }

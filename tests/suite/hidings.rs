@@ -20,7 +20,9 @@ no_helper() { test -z "$(helpers)"; }
 fn after(f: &Fixture, rules: &str, replace: &str, inside: &str) -> String {
     let (inside, outside) = (format!("pause; {inside}"), format!("{LOOKS}\n{replace}"));
     let mut shown = Vec::new();
-    for way in ["", "--watch", "--kill-leftovers"] {
+    for way in
+        if cfg!(feature = "complete") { &["", "--watch", "--kill-leftovers"][..] } else { &[""] }
+    {
         f.ok("echo setting >conf/app; ln -sf $R/conf/app link; ln -sf $R/conf/app $O/link");
         let ran = during(f, &format!("{way} {rules}"), &inside, &outside).exits(0, "");
         shown.push(ran.out + &ran.err);

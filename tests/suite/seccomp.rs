@@ -133,7 +133,10 @@ fn the_x32_and_i386_abis_do_not_bypass_the_filter() {
         assert_eq!(f.ok(&format!("ib --seccomp -- {x32}")), "EPERM");
         // Some kernels have no 32-bit calls at all.
         if f.sh("ulimit -c 0; op i386-getpid").out == "ok" {
-            assert_eq!(f.ok("ib -- op i386-getpid; ib --explain -- op i386-getpid"), "ok\nok");
+            assert_eq!(f.ok("ib -- op i386-getpid"), "ok");
+            if cfg!(feature = "complete") {
+                assert_eq!(f.ok("ib --explain -- op i386-getpid"), "ok");
+            }
             f.sh("ulimit -c 0; ib --seccomp -- op i386-getpid; true").exits(128 + SIGSYS, "");
         }
     });

@@ -8,7 +8,7 @@ use crate::common::*;
 /// The script gives the same output confined as it does unconfined.
 #[track_caller]
 fn is_unchanged(f: &Fixture, surroundings: &str, command: &str) {
-    for flags in ["", "--explain"] {
+    for flags in if cfg!(feature = "complete") { &["", "--explain"][..] } else { &[""] } {
         let confined =
             f.ok(&format!("{surroundings} inbounds --root $R --mode $MODE {flags} -- {command}"));
         assert_eq!(confined, f.ok(&format!("{surroundings} {command}")), "{flags}");

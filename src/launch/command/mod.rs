@@ -52,8 +52,11 @@ impl Plan {
     /// The directory that holds the root's snapshots, if the plan takes them. Their names are
     /// times, so the one that sorts last is the latest.
     pub fn snapshots(&self) -> Option<PathBuf> {
-        let store = &self.options.snapshot.as_ref()?.store;
-        Some(crate::history::snapshot::series(store, &self.root))
+        #[cfg(feature = "complete")]
+        if let Some(snapshots) = &self.options.snapshot {
+            return Some(crate::history::snapshot::series(&snapshots.store, &self.root));
+        }
+        None
     }
 }
 
@@ -107,7 +110,7 @@ impl Started {
         }
         let action = "stop the command";
         // Until the child is reaped, no other process can have its pid.
-        #[cfg(target_os = "linux")]
+        #[cfg(all(target_os = "linux", feature = "complete"))]
         if self.child.try_wait().step(action)?.is_none() {
             crate::supervise::request_stop(self.child.id() as i32).step(action)?;
         }

@@ -85,9 +85,7 @@ pub(super) fn attach<'a>(
         seal(&own, &place.path)?;
         put(&own, place::open(&place.path, expected)?, &place.path)?;
     }
-    for script in &spec.added_scripts {
-        super::added_script::mount(script, &mut builder.store)?;
-    }
+    spec.added_scripts.iter().try_for_each(super::added_script::mount)?;
     let stand_ins = builder.store.detach()?;
 
     // Thread names and inner sandboxes need it. What is mounted beneath it stays read-only.

@@ -60,7 +60,10 @@ fn user_has_lfs(homes: &[&Path]) -> bool {
             has_filter |= setting.is("filter", "clean") && setting.subsection == b"lfs";
             has_include |= setting.is("include", "path") || setting.is("includeif", "path");
         });
+        if has_filter {
+            return true;
+        }
     }
     let programs = env::var_os("PATH").unwrap_or_default();
-    has_filter || (has_include && env::split_paths(&programs).any(|it| it.join("git-lfs").exists()))
+    has_include && env::split_paths(&programs).any(|it| it.join("git-lfs").exists())
 }

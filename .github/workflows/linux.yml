@@ -19,7 +19,7 @@ jobs:
           persist-credentials: false
       - run: |
           sudo apt-get update
-          sudo apt-get install -y acl bash-completion bubblewrap ccache fakeroot fish gradle jq \
+          sudo apt-get install -y acl bash-completion bubblewrap ccache fakeroot fish git-lfs gradle jq \
             mandoc maven mercurial nodejs pre-commit sccache strace tmux zsh
       # The AppArmor profile names the installed binary, not the ones that the tests build.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0

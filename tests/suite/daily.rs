@@ -109,8 +109,8 @@ fn an_exception_needs_a_pattern() {
 fn an_exception_that_only_a_shell_would_expand_draws_a_warning() {
     each_user(|f| {
         f.ok(SECRETS);
-        let ran = f.sh("ib --hide-glob '.env*' --except-glob '*.{example,sample}' -- cat .env*");
-        assert_eq!(ran.exits(0, "{a,b} is not expanded").out, "");
+        let ran = f.sh("ib --hide-glob '.env*' --except-glob '*.example{1..2}' -- cat .env*");
+        assert_eq!(ran.exits(0, "{1..9} is not expanded").out, "");
     });
 }
 

@@ -46,3 +46,9 @@ pub fn ssh(bytes: &[u8]) {
             .all(|path| !path.as_os_str().is_empty())
     );
 }
+
+/// Any file of the store.
+#[cfg(feature = "complete")]
+pub fn store(bytes: &[u8]) {
+    crate::history::read_every_format(bytes);
+}

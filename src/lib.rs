@@ -59,7 +59,7 @@ mod error;
 mod explain;
 #[cfg(fuzzing)]
 pub mod fuzz;
-#[cfg(feature = "complete")]
+#[cfg(all(unix, feature = "complete"))]
 mod history;
 mod host;
 mod launch;
@@ -76,8 +76,8 @@ pub use boundary::{Access, Isolation, Mode, Rule};
 pub use cli::main;
 pub use error::{Error, ErrorKind};
 #[cfg(all(unix, feature = "complete"))]
-pub use history::review::{
-    ChangeKind, Diff, FileChange, History, RefChange, Snapshot, SnapshotKind, Undo,
+pub use history::{
+    ChangeKind, Diff, FileChange, History, RefChange, Run, Snapshot, SnapshotKind, Undo,
 };
 pub use launch::command::{Command, Started};
 pub use launch::helper::init;

@@ -3,8 +3,10 @@
 
 # Each subcommand with its own options. PATH means that it takes paths.
 declare -gA _inbounds_subcommands=(
-  [diff]='--since --patch --json PATH'
-  [undo]='--to --dry-run --no-backup PATH'
+  [diff]='--run --since --patch --json PATH'
+  [undo]='--run --to --force --dry-run --no-backup PATH'
+  [runs]='--json'
+  [export]='--discarded --run PATH'
   [snapshots]='--all --json'
   [prune]='--keep --all --orphans --dry-run --yes'
 )
@@ -26,7 +28,7 @@ _inbounds_subcommand() {
   _init_completion -s || return
   case $prev in
     --root | --store) _filedir -d; return ;;
-    --keep) return ;;
+    --keep | --run) return ;;
     --since | --to) choices=$(_inbounds_ids) ;;
     *)
       [[ $split == true ]] && return

@@ -2,7 +2,7 @@
 
 # Whether the line has one of these subcommands or, with no arguments, any subcommand.
 function __inbounds_is
-    set -q argv[1]; or set argv diff undo snapshots prune
+    set -q argv[1]; or set argv diff undo runs snapshots export prune
     set -l words (commandline -opc)
     contains -- "$words[2]" $argv
 end
@@ -75,16 +75,21 @@ set -l first -c inbounds -n 'test (count (commandline -opc)) = 1'
 complete $first -a diff -d 'Show what a run changed'
 complete $first -a undo -d 'Take back what a run changed'
 complete $first -a snapshots -d 'List the snapshots'
+complete $first -a runs -d 'List the runs'
+complete $first -a export -d 'Write the files of a snapshot into a directory'
 complete $first -a prune -d 'Remove old snapshots'
 
 set -l when -c inbounds -n
 complete $when __inbounds_is -l root $directory -d 'The checkout'
 complete $when __inbounds_is -l store $directory -d 'Where the snapshots are'
 complete $when __inbounds_is -l help -d 'Print the usage'
-complete $when '__inbounds_is diff undo' -F
+complete $when '__inbounds_is diff undo export' -F
+complete $when '__inbounds_is diff undo export' -l run -x -d 'The number of the run'
+complete $when '__inbounds_is undo' -l force -d 'Also take back what later work has changed too'
+complete $when '__inbounds_is export' -l discarded -d 'Write what a run wrote outside its root'
 complete $when '__inbounds_is diff' -l since -xka '(__inbounds_ids)' -d 'The snapshot to compare with'
 complete $when '__inbounds_is diff' -l patch -d 'Add the changed lines'
-complete $when '__inbounds_is diff snapshots' -l json -d 'Answer as JSON'
+complete $when '__inbounds_is diff runs snapshots' -l json -d 'Answer as JSON'
 complete $when '__inbounds_is undo' -l to -xka '(__inbounds_ids)' -d 'The snapshot to go back to'
 complete $when '__inbounds_is undo' -l no-backup -d 'Take no backup'
 complete $when '__inbounds_is undo prune' -l dry-run -d 'Say what would be done, and change nothing'

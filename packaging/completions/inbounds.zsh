@@ -21,14 +21,22 @@ _inbounds_subcommand() {
   (( CURRENT-- ))
   case $words[1] in
     diff) own=(
+      '--run=[the number of the run]:number: '
       '--since=[the snapshot to compare with]:id:_inbounds_ids'
       '(--json)--patch[add the changed lines]'
       '(--patch)--json[answer as JSON]'
       '*:path:_files') ;;
     undo) own=(
+      '--run=[the number of the run]:number: '
+      '--force[also take back what later work has changed too]'
       '--to=[the snapshot to go back to]:id:_inbounds_ids'
       '--dry-run[list the changes, and change nothing]'
       '--no-backup[take no backup]'
+      '*:path:_files') ;;
+    runs) own=('--json[answer as JSON]') ;;
+    export) own=(
+      '--discarded[write what a run wrote outside its root]'
+      '--run=[the number of that run]:number: '
       '*:path:_files') ;;
     snapshots) own=(
       '--all[list every series]'
@@ -50,6 +58,8 @@ local -a subcommands=(
   'diff:show what a run changed'
   'undo:take back what a run changed'
   'snapshots:list the snapshots'
+  'runs:list the runs'
+  'export:write the files of a snapshot into a directory'
   'prune:remove old snapshots')
 local -a names=(${subcommands%%:*})
 if (( CURRENT > 2 && $names[(Ie)$words[2]] )); then

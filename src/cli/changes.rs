@@ -6,17 +6,25 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use crate::history::review::{ChangeKind, Diff, FileChange, RefChange};
+use crate::history::{ChangeKind, Diff, FileChange, RefChange, Undo};
 use crate::text::{printable, quote, with_path};
 
-/// The snapshot, as in `2025-01-31T23-59-59.123Z (claude, 3 hours ago)`.
+/// The run or the snapshot, as in `run 3 (claude, 3 hours ago)`.
 pub(super) fn origin(diff: &Diff) -> String {
-    let then = UNIX_EPOCH + Duration::from_millis(diff.time);
+    let name = diff.run.map_or(diff.since.clone(), |number| format!("run {number}"));
+    let program = diff.program.as_ref().map(|name| printable(&quote(name).to_string()) + ", ");
+    format!(
+        "{name} ({}{})",
+        program.unwrap_or_default(),
+        age(UNIX_EPOCH + Duration::from_millis(diff.time))
+    )
+}
+
+pub(super) fn age(then: SystemTime) -> String {
     let seconds = SystemTime::now().duration_since(then).unwrap_or_default().as_secs() as usize;
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
     let (length, unit) = units.into_iter().find(|(it, _)| seconds >= *it).unwrap_or((1, "second"));
-    let program = diff.program.as_ref().map(|name| printable(&quote(name).to_string()) + ", ");
-    format!("{} ({}{} ago)", diff.since, program.unwrap_or_default(), count(seconds / length, unit))
+    count(seconds / length, unit) + " ago"
 }
 
 pub(super) fn count(number: usize, noun: &str) -> String {
@@ -26,22 +34,33 @@ pub(super) fn count(number: usize, noun: &str) -> String {
 /// What can run later, then the refs, then the other files.
 pub(super) fn groups(diff: &Diff) -> String {
     let later = diff.changes.iter().filter(|it| it.runs_later).map(row);
-    let ordinary: Vec<&FileChange> = diff.changes.iter().filter(|it| !it.runs_later).collect();
-    // All that is in a directory that came or went as a whole takes one line.
-    let together =
-        ordinary.chunk_by(|a, b| holder(diff, a).is_some() && holder(diff, a) == holder(diff, b));
-    let files = together.map(|changes| match (changes, holder(diff, changes[0])) {
-        ([only], Some(directory)) if only.path == directory => {
-            (name(only.kind, &directory.join("")), only.detail.clone())
-        }
-        ([first, _, ..], Some(directory)) => {
-            (name(first.kind, &directory.join("")), count(changes.len(), "file"))
-        }
-        _ => row(changes[0]),
-    });
+    let files = lines(diff, |it| !it.runs_later)
+        .map(|(change, path, detail)| (name(change.kind, &path), detail));
     group("Can run later, outside the sandbox", later)
         + &ref_group("Git", &diff.refs)
         + &group("Files", files)
+}
+
+/// The changes that `is_wanted` picks, each with the path and the detail to show. All that is in a
+/// directory that came or went as a whole takes one line.
+fn lines(
+    diff: &Diff,
+    is_wanted: fn(&&FileChange) -> bool,
+) -> impl Iterator<Item = (&FileChange, PathBuf, String)> + Clone {
+    let together = diff
+        .changes
+        .chunk_by(|a, b| holder(diff, a).is_some() && holder(diff, a) == holder(diff, b));
+    together.filter_map(move |changes| {
+        let mut wanted = changes.iter().filter(is_wanted);
+        let (first, more) = (wanted.next()?, wanted.count());
+        Some(match holder(diff, first) {
+            Some(directory) if more > 0 => (first, directory.join(""), count(more + 1, "file")),
+            Some(directory) if first.path == directory => {
+                (first, directory.join(""), printable(&first.detail))
+            }
+            _ => (first, first.path.clone(), printable(&first.detail)),
+        })
+    })
 }
 
 /// The directory that was added or deleted together with this file.
@@ -91,17 +110,49 @@ fn group(title: &str, rows: impl Iterator<Item = (String, String)> + Clone) -> S
     text
 }
 
-/// What an undo did, in one line.
-pub(super) fn totals(diff: &Diff) -> String {
-    let added = diff.changes.iter().filter(|it| it.kind == ChangeKind::Added).count();
-    let parts = [
-        ("Restored", diff.changes.len() - added, "file"),
-        ("Removed", added, "file"),
-        ("Reset", diff.refs.len(), "ref"),
-    ];
-    let parts = parts.into_iter().filter(|&(_, number, _)| number > 0);
-    let sentences = parts.map(|(verb, number, noun)| format!("{verb} {}.", count(number, noun)));
-    sentences.collect::<Vec<String>>().join(" ") + "\n"
+/// What an undo did, in a dozen lines at most.
+pub(super) fn taken_back(undo: &Undo) -> String {
+    const MOST_LINES: usize = 12;
+    let diff = &undo.reverted;
+    let refs = diff.refs.iter().map(|it| {
+        let verb = match (&it.before, &it.after) {
+            (None, _) => "removed",
+            (_, None) => "restored",
+            _ => "reset",
+        };
+        format!("  {verb:8}  {} (git)\n", quote(it.short_name()))
+    });
+    let files = lines(diff, |_| true).map(|(change, path, _)| match change.kind {
+        ChangeKind::Added => format!("  removed   {}\n", quote(&path)),
+        _ if undo.merged.contains(&path) => {
+            format!("  merged    {} (later changes stay)\n", quote(&path))
+        }
+        _ => format!("  restored  {}\n", quote(&path)),
+    });
+    let mut all = refs.chain(files);
+    let shown: String = all.by_ref().take(MOST_LINES - 1).collect();
+    match (all.next(), all.count()) {
+        (Some(_), more @ 1..) => format!("{shown}  and {} more\n", more + 1),
+        (last, _) => shown + &last.unwrap_or_default(),
+    }
+}
+
+/// The later work in one line, if there is any.
+pub(super) fn later_work(diff: &Diff) -> Option<String> {
+    const MOST_NAMED: usize = 3;
+    let mut parts: Vec<String> = match diff.later.len() {
+        0..=MOST_NAMED => diff.later.iter().map(|it| quote(&it.path).to_string()).collect(),
+        number => vec![count(number, "file")],
+    };
+    match diff.later_refs.len() {
+        0..=MOST_NAMED => parts.extend(
+            diff.later_refs
+                .iter()
+                .map(|it| format!("{} ({})", quote(it.short_name()), printable(&it.detail))),
+        ),
+        number => parts.push(count(number, "ref")),
+    }
+    (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 /// A label and its paths, or nothing if there are none.
@@ -138,30 +189,33 @@ pub(super) fn json_line(value: &Value) -> String {
 pub(super) fn write_json(diff: &Diff) -> io::Result<()> {
     let strings =
         |paths: &[PathBuf]| -> Value { paths.iter().map(|it| it.to_string_lossy()).collect() };
-    let refs = diff.refs.iter().map(
-        |it| json!({"name": it.name, "before": it.before, "after": it.after, "detail": it.detail}),
-    );
-    let mut rest = json!({"since": diff.since, "refs": refs.collect::<Value>(), "not_compared": strings(&diff.not_compared)});
+    let refs = |refs: &[RefChange]| -> Value {
+        refs.iter().map(|it| json!({"name": it.name, "before": it.before, "after": it.after, "detail": it.detail})).collect()
+    };
+    let mut rest = json!({
+        "since": diff.since,
+        "run": diff.run,
+        "refs": refs(&diff.refs),
+        "later_refs": refs(&diff.later_refs),
+        "not_compared": strings(&diff.not_compared),
+    });
     for (key, paths) in [("discarded", &diff.discarded), ("displaced", &diff.displaced)] {
         if let Some(paths) = paths {
             rest[key] = strings(paths);
         }
     }
     let mut out = BufWriter::new(io::stdout().lock());
-    write!(out, "{{\"changes\":[")?;
-    for (index, FileChange { path, kind, runs_later, detail }) in diff.changes.iter().enumerate() {
-        let kind = match kind {
-            ChangeKind::Added => "added",
-            ChangeKind::Modified => "modified",
-            ChangeKind::Deleted => "deleted",
-        };
-        let entry = json!({"change": kind, "runs_later": runs_later, "detail": detail});
-        write!(
-            out,
-            "{}{}",
-            if index == 0 { "" } else { "," },
-            json_line(&with_path(entry, "path", path))
-        )?;
+    for (start, changes) in [("{\"changes\":[", &diff.changes), ("],\"later\":[", &diff.later)] {
+        write!(out, "{start}")?;
+        for (index, FileChange { path, kind, runs_later, detail }) in changes.iter().enumerate() {
+            let entry = json!({"change": kind.word(), "runs_later": runs_later, "detail": detail});
+            write!(
+                out,
+                "{}{}",
+                if index == 0 { "" } else { "," },
+                json_line(&with_path(entry, "path", path))
+            )?;
+        }
     }
     writeln!(out, "],{}", &json_line(&rest)[1..])?;
     out.flush()

@@ -9,6 +9,8 @@ mod options;
 #[cfg(all(unix, feature = "complete"))]
 mod review;
 #[cfg(all(unix, feature = "complete"))]
+mod store;
+#[cfg(all(unix, feature = "complete"))]
 mod subcommands;
 
 use std::ffi::OsString;
@@ -43,7 +45,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
 
 fn run(arguments: &[OsString], status: &mut Status) -> Result<u8> {
     // A command to confine always follows `--`, so these names cannot clash with one.
-    if let Some(name @ ("diff" | "undo" | "snapshots" | "prune")) =
+    if let Some(name @ ("diff" | "undo" | "runs" | "snapshots" | "export" | "prune")) =
         arguments.first().and_then(|word| word.to_str())
     {
         #[cfg(not(feature = "complete"))]

@@ -14,7 +14,7 @@ Usage: inbounds --root DIR [OPTION...] -- COMMAND [ARG...]
        inbounds (--root DIR | --here) [OPTION...] --query PATH [--json]
        inbounds --check [--mode MODE] [--json]
        inbounds --list-presets [-p NAME] [--policy FILE] [--json]
-       inbounds diff | undo | snapshots | prune [OPTION...]
+       inbounds diff | undo | runs | snapshots | export | prune [OPTION...]
 
 Run COMMAND so that it reads what you can read, and writes only in the root.
 ";
@@ -74,10 +74,10 @@ const GROUPS: [(&str, &[Flag]); 4] = [
         flag("--seccomp-fd", "FD", "load a compiled BPF filter"),
     ]),
     ("Long runs", &[
-        flag("--snapshot", "DIR", "save a copy of the root in DIR before the run").once()
+        flag("--snapshot", "DIR", "save a snapshot of the root in DIR before the run").once()
             .sets(|policy, path| Ok(policy.snapshot(path))),
         flag("--watch", "", "stay with the command, and report what it changed;\n\
-                             with a snapshot, save further copies (checkpoints)")
+                             with a snapshot, save further ones (checkpoints)")
             .sets(|policy, _| Ok(policy.watch(true))),
         flag("--checkpoint-every", "TIME", "the time between checkpoints: 5m by default, or never")
             .once()

@@ -1,4 +1,4 @@
-//! The arguments of `diff`, `undo`, `snapshots` and `prune`.
+//! The arguments of the subcommands.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -8,16 +8,19 @@ use argh::FromArgs;
 use crate::error::{Result, error};
 use crate::text::{from_bytes, printable};
 
-/// Show how the checkout differs from a snapshot.
+/// Show what a run changed.
 #[derive(FromArgs)]
 #[argh(
     help_triggers("-h", "--help"),
-    usage = "[--since ID] [--patch] [--json] [--root DIR] [--store DIR] [PATH...]",
+    usage = "[--run N | --since ID] [--patch | --json] [--root DIR] [--store DIR] [PATH...]",
     note = "The exit status is 0 if nothing differs, 1 if something does, and 125 for a failure.
 See inbounds-undo(1)."
 )]
 pub(super) struct DiffFlags {
-    /// ID: the snapshot (default: the one that the latest run started from)
+    /// the number of the run (default: the latest)
+    #[argh(option)]
+    pub(super) run: Option<u64>,
+    /// ID: compare this snapshot with the checkout instead
     #[argh(option)]
     pub(super) since: Option<String>,
     /// add the changed lines of text files
@@ -26,7 +29,7 @@ pub(super) struct DiffFlags {
     /// give the answer as JSON
     #[argh(switch)]
     pub(super) json: bool,
-    /// DIR: the checkout (default: the nearest directory that has snapshots)
+    /// DIR: the checkout (default: that of the latest run here)
     #[argh(option, from_str_fn(path))]
     pub(super) root: Option<PathBuf>,
     /// DIR: what the launch gave to --snapshot (default: as in -p unattended)
@@ -37,24 +40,31 @@ pub(super) struct DiffFlags {
     pub(super) paths: Vec<PathBuf>,
 }
 
-/// Make the checkout equal to a snapshot. This removes what was added since.
+/// Take back a run, and keep what has been done since.
 #[derive(FromArgs)]
 #[argh(
     help_triggers("-h", "--help"),
-    usage = "[--to ID] [--dry-run] [--no-backup] [--root DIR] [--store DIR] [PATH...]",
-    note = "It first takes a backup, and prints the command that reverses it. See inbounds-undo(1)."
+    usage = "[--run N | --to ID] [--force] [--dry-run] [--no-backup] [--root DIR] [--store DIR] [PATH...]",
+    note = "It first takes a backup, and prints the command that reverses it. The exit status is 1
+if later work keeps some of the run's changes in place. See inbounds-undo(1)."
 )]
 pub(super) struct UndoFlags {
-    /// ID: the snapshot (default: the one that the latest run started from)
+    /// the number of the run (default: the latest)
+    #[argh(option)]
+    pub(super) run: Option<u64>,
+    /// ID: make the checkout equal to this snapshot instead, without later work
     #[argh(option)]
     pub(super) to: Option<String>,
+    /// also take back the paths that later work has changed too
+    #[argh(switch)]
+    pub(super) force: bool,
     /// print what would be taken back, and change nothing
     #[argh(switch)]
     pub(super) dry_run: bool,
     /// take no backup, so that there is no way back
     #[argh(switch)]
     pub(super) no_backup: bool,
-    /// DIR: the checkout (default: the nearest directory that has snapshots)
+    /// DIR: the checkout (default: that of the latest run here)
     #[argh(option, from_str_fn(path))]
     pub(super) root: Option<PathBuf>,
     /// DIR: what the launch gave to --snapshot (default: as in -p unattended)
@@ -63,6 +73,50 @@ pub(super) struct UndoFlags {
     /// only these files and directories
     #[argh(positional, arg_name = "PATH", from_str_fn(path))]
     pub(super) paths: Vec<PathBuf>,
+}
+
+/// List the checkout's runs, oldest first.
+#[derive(FromArgs)]
+#[argh(
+    help_triggers("-h", "--help"),
+    usage = "[--json] [--root DIR] [--store DIR]",
+    note = "See inbounds-undo(1)."
+)]
+pub(super) struct RunsFlags {
+    /// give the answer as JSON
+    #[argh(switch)]
+    pub(super) json: bool,
+    /// DIR: the checkout (default: that of the latest run here)
+    #[argh(option, from_str_fn(path))]
+    pub(super) root: Option<PathBuf>,
+    /// DIR: what the launch gave to --snapshot (default: as in -p unattended)
+    #[argh(option, from_str_fn(path))]
+    pub(super) store: Option<PathBuf>,
+}
+
+/// Write a snapshot's files into a new or empty directory.
+#[derive(FromArgs)]
+#[argh(
+    help_triggers("-h", "--help"),
+    usage = "(SNAPSHOT DIR [PATH...] | --discarded [--run N] DIR) [--root DIR] [--store DIR]",
+    note = "SNAPSHOT is an ID, or the path of a snapshot's file. See inbounds-undo(1)."
+)]
+pub(super) struct ExportFlags {
+    /// write what a run wrote outside its root instead
+    #[argh(switch)]
+    pub(super) discarded: bool,
+    /// the number of that run (default: the latest)
+    #[argh(option)]
+    pub(super) run: Option<u64>,
+    /// DIR: the checkout (default: that of the latest run here)
+    #[argh(option, from_str_fn(path))]
+    pub(super) root: Option<PathBuf>,
+    /// DIR: what the launch gave to --snapshot (default: as in -p unattended)
+    #[argh(option, from_str_fn(path))]
+    pub(super) store: Option<PathBuf>,
+    /// the snapshot, the directory, and the paths to write (default: all)
+    #[argh(positional, arg_name = "ARGUMENT", from_str_fn(path))]
+    pub(super) words: Vec<PathBuf>,
 }
 
 /// List the checkout's snapshots, oldest first.
@@ -79,7 +133,7 @@ pub(super) struct SnapshotsFlags {
     /// give the answer as JSON
     #[argh(switch)]
     pub(super) json: bool,
-    /// DIR: the checkout (default: the nearest directory that has snapshots)
+    /// DIR: the checkout (default: that of the latest run here)
     #[argh(option, from_str_fn(path))]
     pub(super) root: Option<PathBuf>,
     /// DIR: what the launch gave to --snapshot (default: as in -p unattended)
@@ -110,7 +164,7 @@ pub(super) struct PruneFlags {
     /// do not ask
     #[argh(switch)]
     pub(super) yes: bool,
-    /// DIR: the checkout (default: the nearest directory that has snapshots)
+    /// DIR: the checkout (default: that of the latest run here)
     #[argh(option, from_str_fn(path))]
     pub(super) root: Option<PathBuf>,
     /// DIR: what the launch gave to --snapshot (default: as in -p unattended)
@@ -131,7 +185,8 @@ pub(super) fn run<F: FromArgs>(
         if word.starts_with(b"--") && !are_flags_over {
             let halves: Vec<&[u8]> = word.splitn(2, |&byte| byte == b'=').collect();
             let takes_value =
-                [&b"--since"[..], b"--to", b"--root", b"--store", b"--keep"].contains(&halves[0]);
+                [&b"--since"[..], b"--to", b"--root", b"--store", b"--keep", b"--run"]
+                    .contains(&halves[0]);
             if takes_value {
                 words.extend(halves.into_iter().map(stand_in));
                 continue;

@@ -13,7 +13,7 @@ mod prepare;
 #[cfg(all(target_os = "linux", feature = "complete"))]
 pub(crate) mod resident;
 pub(crate) mod run;
-#[cfg_attr(not(feature = "complete"), path = "no_snapshot.rs")]
+#[cfg_attr(not(all(unix, feature = "complete")), path = "no_snapshot.rs")]
 mod snapshot;
 mod start;
 mod warnings;

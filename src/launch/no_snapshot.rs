@@ -1,4 +1,4 @@
-//! What takes the place of `snapshot` in a build without the feature `complete`.
+//! What takes the place of `snapshot` on Windows, and in a build without the feature `complete`.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -9,15 +9,18 @@ use crate::policy::Policy;
 
 pub(super) type Progress = std::convert::Infallible;
 
+#[derive(Clone)]
 pub(crate) enum Run {}
 
 impl Run {
     pub(super) fn path(&self) -> PathBuf {
         match *self {}
     }
+
+    pub(super) fn forget(&self) {}
 }
 
-/// Only a library's caller, which may be a complete build, can send a plan with a snapshot.
+/// Only a library's caller, which may be a complete build, can get this far with a snapshot.
 pub(super) fn take(
     plan: Plan,
     _: &OsStr,

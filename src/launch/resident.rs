@@ -7,7 +7,7 @@ use super::run::{Confine, Console, keep_hidden, resident_flag};
 use super::start::start;
 use crate::error::Result;
 use crate::status::Status;
-use crate::supervise::{self, watch};
+use crate::supervise::{self, Ending, watch};
 
 /// What `--explain` adds to a run.
 pub(crate) struct Explanation {
@@ -18,12 +18,29 @@ pub(crate) struct Explanation {
 
 /// As `run`, and always beneath the resident processes.
 pub(crate) fn stay(
-    mut prepared: Prepared,
+    prepared: Prepared,
     command: &[OsString],
     status: &mut Status,
     explanation: Option<Explanation>,
     console: Option<Console>,
 ) -> Result<u8> {
+    let run = prepared.run.clone();
+    let outcome = supervise(prepared, command, status, explanation, console);
+    match (&run, &outcome) {
+        (Some(run), Ok(ending)) => run.note_exit(ending.as_status()),
+        (Some(run), Err(_)) => run.forget(),
+        (None, _) => {}
+    }
+    outcome.map(Ending::pass_to_caller)
+}
+
+fn supervise(
+    mut prepared: Prepared,
+    command: &[OsString],
+    status: &mut Status,
+    explanation: Option<Explanation>,
+    console: Option<Console>,
+) -> Result<Ending> {
     let (observer, observe) = explanation.map(|it| (it.observer, it.observe)).unzip();
     let on_terminal = console.filter(|console| (console.is_terminal)()).map(|console| console.say);
     let (companion, handover) =
@@ -50,5 +67,5 @@ pub(crate) fn stay(
     if let Some(Console { say, .. }) = console {
         messages.iter().for_each(|message| say(message));
     }
-    Ok(ending.pass_to_caller())
+    Ok(ending)
 }

@@ -26,8 +26,11 @@ pub(crate) fn run(
 ) -> Result<u8> {
     match resident_flag(&prepared.plan.options) {
         None => {
-            let confine = keep_hidden(&prepared.plan)?;
-            start(prepared, command, status, confine, || Ok(())).map(|never| match never {})
+            let run = prepared.run.clone();
+            let Err(error) = keep_hidden(&prepared.plan)
+                .and_then(|confine| start(prepared, command, status, confine, || Ok(())));
+            run.inspect(|run| run.forget());
+            Err(error)
         }
         #[cfg(all(target_os = "linux", feature = "complete"))]
         Some(_) => super::resident::stay(prepared, command, status, None, console),

@@ -7,8 +7,8 @@ use super::prepare::create_paths;
 use super::resolve_as;
 use crate::boundary::Spec;
 use crate::error::{Result, error};
-use crate::history::snapshot::{self, Subject};
-pub(super) use crate::history::snapshot::{Progress, Run};
+use crate::history::{self, Subject};
+pub(super) use crate::history::{ActiveRun as Run, Progress};
 use crate::plan::{Plan, Snapshots};
 use crate::policy::Policy;
 use crate::text::quote;
@@ -27,15 +27,17 @@ pub(super) fn take(
     };
     let layers = spec.layers();
     let subject = subject(&plan, spec, snapshots);
-    let (mut run, warnings) = snapshot::launch(subject, program, progress)?;
-    if !can_warn && let Some(warning) = warnings.first() {
-        return Err(error!(Path, "{warning}; to go on all the same, use Command::start"));
-    }
-    plan.warnings.extend(warnings);
-    if let Some(policy) = policy {
-        plan = replace(plan, create_paths(resolve_as(policy, layers)?, can_warn)?)?;
-        run.set_rules(plan.spec().map_or(Vec::new(), |spec| rules(&plan, spec)));
-    }
+    let (mut run, warnings) = history::launch(subject, program, plan.options.watch, progress)?;
+    let go_on = || {
+        if !can_warn && let Some(warning) = warnings.first() {
+            return Err(error!(Path, "{warning}; to go on all the same, use Command::start"));
+        }
+        plan.warnings.extend(warnings);
+        let Some(policy) = policy else { return Ok(plan) };
+        replace(plan, create_paths(resolve_as(policy, layers)?, can_warn)?)
+    };
+    let plan = go_on().inspect_err(|_| run.forget())?;
+    run.subject.rules = plan.spec().map_or(Vec::new(), |spec| rules(&plan, spec));
     Ok((plan, Some(run)))
 }
 

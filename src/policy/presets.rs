@@ -23,6 +23,23 @@ const BUILT_IN: &[(&str, &str)] = files!(".json":
     "pnpm" "yarn" "bun" "poetry" "pre-commit" "maven" "gradle" "ccache"
 );
 
+/// The presets whose grants are caches of downloads and builds.
+pub(crate) const TOOLCHAINS: [&str; 13] = [
+    "cargo",
+    "npm",
+    "pip",
+    "uv",
+    "go",
+    "pnpm",
+    "yarn",
+    "bun",
+    "poetry",
+    "pre-commit",
+    "maven",
+    "gradle",
+    "ccache",
+];
+
 /// Entries and variables that a built-in preset has on macOS only. Such a variable replaces one
 /// of its name.
 const ON_MACOS: &[(&str, &str)] =

@@ -26,19 +26,24 @@ impl Ending {
         exited.or(status.terminating_signal().map(Self::Killed))
     }
 
-    /// Dies of the command's signal, or gives the status to exit with.
-    pub(crate) fn pass_to_caller(self) -> u8 {
+    /// The status as a shell gives it.
+    pub(crate) fn as_status(self) -> u8 {
         match self {
             Self::Exited(status) => status,
-            Self::Killed(signal) => {
-                // A core file of ours would overwrite the command's.
-                let none = Rlimit { current: Some(0), maximum: Some(0) };
-                let _ = process::setrlimit(Resource::Core, none);
-                raise_blocked(signal);
-                sys::deliver(signal);
-                128 + signal as u8
-            }
+            Self::Killed(signal) => 128 + signal as u8,
         }
+    }
+
+    /// Dies of the command's signal, or gives the status to exit with.
+    pub(crate) fn pass_to_caller(self) -> u8 {
+        if let Self::Killed(signal) = self {
+            // A core file of ours would overwrite the command's.
+            let none = Rlimit { current: Some(0), maximum: Some(0) };
+            let _ = process::setrlimit(Resource::Core, none);
+            raise_blocked(signal);
+            sys::deliver(signal);
+        }
+        self.as_status()
     }
 }
 

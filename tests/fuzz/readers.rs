@@ -6,4 +6,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     inbounds::fuzz::policy(bytes);
     inbounds::fuzz::git(bytes);
     inbounds::fuzz::ssh(bytes);
+    inbounds::fuzz::store(bytes);
 });

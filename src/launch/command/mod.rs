@@ -49,12 +49,12 @@ impl Plan {
         }
     }
 
-    /// The directory that holds the root's snapshots, if the plan takes them. Their names are
-    /// times, so the one that sorts last is the latest.
+    /// The directory that holds the files of the root's snapshots, if the plan takes them.
+    /// `History` lists and reads them.
     pub fn snapshots(&self) -> Option<PathBuf> {
-        #[cfg(feature = "complete")]
+        #[cfg(all(unix, feature = "complete"))]
         if let Some(snapshots) = &self.options.snapshot {
-            return Some(crate::history::snapshot::series(&snapshots.store, &self.root));
+            return Some(crate::history::Series::named_for(&snapshots.store, &self.root).path);
         }
         None
     }
@@ -88,7 +88,8 @@ pub struct Started {
     pub child: Child,
     /// The warnings that this launch added to [`Plan::warnings`].
     pub warnings: Vec<String>,
-    /// The copy of the root that was taken first, if the plan takes snapshots.
+    /// The file of the snapshot that was taken first, if the plan takes snapshots. Its name is the
+    /// ID that `History::export` takes.
     pub snapshot: Option<PathBuf>,
     kills_leftovers: bool,
 }

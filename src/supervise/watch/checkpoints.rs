@@ -2,20 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rustix::fs;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::lookup;
-use crate::error::Error;
-use crate::history::snapshot::Run;
 use crate::host::git::layout::git_directory;
 use crate::plan::Plan;
 use crate::supervise::EndOfRun;
 
 /// How often we look for a commit.
-const GLANCE: Duration = Duration::from_secs(2);
+const GLANCE: Duration = Duration::from_millis(500);
+
+/// If a checkpoint after a commit takes longer than this, the repository is saved alone meanwhile.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 /// The least time between two checkpoints, whatever interval a library's caller asks for.
 const SHORTEST_REST: Duration = Duration::from_millis(100);
@@ -34,10 +36,8 @@ const INNER_GIT_DIRECTORIES: [&str; 2] = ["worktrees", "modules"];
 pub(super) struct Checkpoints {
     interval: Duration,
     git_directories: BTreeSet<PathBuf>,
-    /// The signs as they were when the last checkpoint began.
+    /// The signs as they were when the repository was last saved.
     saved_signs: BTreeSet<CommitSign>,
-    /// How many checkpoints were skipped, and why the last of them was.
-    skipped: Option<(usize, Error)>,
 }
 
 /// A path that a commit changes, with its size and the time of its last change.
@@ -54,48 +54,50 @@ impl Checkpoints {
         let outside = snapshots.git_directories.iter().map(|word| word.as_path().to_owned());
         let git_directories = outside.chain([own]).collect();
         let saved_signs = commit_signs(&git_directories);
-        Some(Self { interval, git_directories, saved_signs, skipped: None })
+        Some(Self { interval, git_directories, saved_signs })
     }
 
-    pub(super) fn take_until(&mut self, end: &EndOfRun, run: &Run) {
-        let (mut last, mut pause) = (Instant::now(), GLANCE.min(self.interval));
-        while !end.comes_within(pause.max(SHORTEST_REST)) {
-            let signs = commit_signs(&self.git_directories);
-            let time_left = self.interval.saturating_sub(last.elapsed());
-            // A sign that has gone is no commit. A checkpoint would catch `rm -r` half-way.
-            if signs.is_subset(&self.saved_signs) && !time_left.is_zero() {
-                pause = GLANCE.min(time_left);
-                continue;
-            }
+    /// Calls `save_all` on a thread of its own whenever a checkpoint is due. It says whether it could
+    /// save. A commit that cannot wait for it gets `save_repository`.
+    pub(super) fn take_until(
+        &mut self,
+        end: &EndOfRun,
+        save_all: &(dyn Fn() -> bool + Sync),
+        save_repository: &dyn Fn(),
+    ) {
+        let (report, reports) = mpsc::channel::<(bool, Duration)>();
+        let checkpoint = || {
             let (began, busy_before) = (Instant::now(), processor_time());
-            self.saved_signs = signs;
-            self.take(run);
-            last = Instant::now();
+            let has_saved = save_all();
             // Waiting for a disk that others keep busy does not make the tree large.
             let busy = processor_time().saturating_sub(busy_before);
-            pause = busy.saturating_mul(REST_FACTOR).max(last - began);
-        }
-    }
-
-    /// Gives a warning if this or an earlier checkpoint was skipped.
-    pub(super) fn take_last(mut self, run: &Run) -> Option<String> {
-        let has_saved = self.take(run);
-        let (count, cause) = self.skipped?;
-        Some(match (count, has_saved) {
-            (1, false) => format!("the last checkpoint was skipped: {cause}"),
-            (_, false) => {
-                format!("{count} checkpoints were skipped, the last one included: {cause}")
+            let _ = report.send((has_saved, busy.saturating_mul(REST_FACTOR).max(began.elapsed())));
+        };
+        // While a checkpoint is being taken, there is no end of the last one.
+        let (mut last, mut rest, mut is_owed) = (Some(Instant::now()), Duration::ZERO, false);
+        std::thread::scope(|scope| {
+            while !end.comes_within(GLANCE.min(self.interval).max(SHORTEST_REST)) {
+                let signs = commit_signs(&self.git_directories);
+                // A sign that has gone is no commit. A checkpoint would catch `rm -r` half-way.
+                let mut has_unsaved_commit = !signs.is_subset(&self.saved_signs);
+                (self.saved_signs, is_owed) = (signs, is_owed || has_unsaved_commit);
+                let wanted = if is_owed { rest } else { rest.max(self.interval) };
+                let begins = last.is_some_and(|last| last.elapsed() >= wanted)
+                    && std::thread::Builder::new().spawn_scoped(scope, checkpoint).is_ok();
+                if begins {
+                    (last, is_owed) = (None, false);
+                }
+                if let Ok((has_saved, pause)) =
+                    reports.recv_timeout(if begins { PATIENCE } else { Duration::ZERO })
+                {
+                    (last, rest) = (Some(Instant::now()), pause);
+                    has_unsaved_commit &= !(begins && has_saved);
+                }
+                if has_unsaved_commit {
+                    save_repository();
+                }
             }
-            (1, true) => format!("a checkpoint was skipped during the run: {cause}"),
-            (_, true) => format!("{count} checkpoints were skipped during the run: {cause}"),
-        })
-    }
-
-    fn take(&mut self, run: &Run) -> bool {
-        let Err(cause) = run.checkpoint() else { return true };
-        let earlier = self.skipped.as_ref().map_or(0, |(count, _)| *count);
-        self.skipped = Some((earlier + 1, cause));
-        false
+        });
     }
 }
 

@@ -1,7 +1,7 @@
 //! A look-up that fails is never taken for "not there".
 //!
 //! Each call that the planner makes to look at the host fails in turn. The plan must then be as
-//! strict as without the fault, or there must be a refusal or a warning.
+//! strict as without the fault, or there must be a refusal, or a warning that names what is lost.
 #![cfg(target_os = "linux")]
 
 use std::collections::BTreeMap;
@@ -24,9 +24,32 @@ fn access_at<'a>(plan: &'a Value, path: &Path) -> &'a str {
     above.max_by_key(|(place, _)| place.iter().count()).map_or("protect", |(_, access)| access)
 }
 
+/// A file, a symlink or a pattern, and the paths or settings that only it leads to.
+type Source<'a> = (&'a str, &'a str);
+
+/// Whether a warning names what was lost, or a directory that holds it. Naming the whole checkout or
+/// home directory does not count. The planner cannot name what an unreadable source would have led
+/// it to, so naming the source counts.
+fn is_named(f: &Fixture, plan: &Value, sources: &[Source<'_>], lost: &Path) -> bool {
+    let warnings = plan["warnings"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+    let words = warnings.flat_map(|it| it.split([' ', '\'', ',', ';', ':', '(', ')']));
+    words.filter(|word| !word.is_empty()).any(|word| {
+        let is_broad = [&f.root, &f.outside, &f.home].iter().any(|top| top.starts_with(word));
+        let leads_to_it = |(source, found): &Source<'_>| {
+            f.expand(source) == word && found.split(' ').any(|it| lost.starts_with(f.expand(it)))
+        };
+        lost == word || (lost.starts_with(word) && !is_broad) || sources.iter().any(leads_to_it)
+    })
+}
+
 /// Each way in which the plan `faulty` is less safe than the plan `sound`: the command can change
-/// or see more, or one of its writes would be discarded.
-fn loosenings(sound: &Value, faulty: &Value, errno: &str) -> Vec<String> {
+/// or see more, or one of its writes would be discarded. What a warning names is left out.
+fn loosenings(
+    sound: &Value,
+    faulty: &Value,
+    errno: &str,
+    is_named: impl Fn(&Path) -> bool,
+) -> Vec<String> {
     // `EACCES` from another user's directory would stop the command as well, so the manual says
     // that a built-in rule there is only listed as unenforced. Root owns the parents of these paths.
     let is_excused = |path: &Path| {
@@ -44,12 +67,12 @@ fn loosenings(sound: &Value, faulty: &Value, errno: &str) -> Vec<String> {
             ("hide" | "scratch", "protect") => !path.exists(),
             _ => false,
         };
-        if was != is && !is_stricter {
+        if was != is && !is_stricter && !is_named(path) {
             found.push(format!("{path:?} went from {was} to {is}"));
         }
     }
     for key in ["mode", "contained", "isolate", "seccomp", "kill_leftovers", "snapshot"] {
-        if sound[key] != faulty[key] {
+        if sound[key] != faulty[key] && !is_named(key.as_ref()) {
             found.push(format!("{key} went from {} to {}", sound[key], faulty[key]));
         }
     }
@@ -59,7 +82,7 @@ fn loosenings(sound: &Value, faulty: &Value, errno: &str) -> Vec<String> {
 }
 
 /// Fails each look-up in turn. The plan without a fault has to hold the `wanted` accesses.
-fn survives_each_fault(f: &Fixture, flags: &str, wanted: &[(&str, &str)]) {
+fn survives_each_fault(f: &Fixture, flags: &str, wanted: &[(&str, &str)], sources: &[Source<'_>]) {
     let plan_with = |options: &str| {
         f.sh(&format!(
             "exec strace -qq -o $W/trace {options} inbounds --root $R --mode $MODE {flags} --dry-run --json"
@@ -67,7 +90,7 @@ fn survives_each_fault(f: &Fixture, flags: &str, wanted: &[(&str, &str)]) {
     };
     let ran = plan_with(&format!("-e trace={LOOK_UPS}")).exits(0, "");
     let sound: Value = serde_json::from_str(&ran.out).unwrap();
-    assert_eq!(ran.err, "", "a warning without a fault would excuse every fault");
+    assert_eq!(ran.err, "", "a warning without a fault could excuse a fault");
     for (path, access) in wanted {
         assert_eq!(access_at(&sound, &f.path(path)), *access, "{path} in {sound}");
     }
@@ -93,12 +116,14 @@ fn survives_each_fault(f: &Fixture, flags: &str, wanted: &[(&str, &str)]) {
             }
             assert!(ran.status.success(), "{errno} in {line}\n{ran:?}");
             let faulty: Value = serde_json::from_str(&ran.out).unwrap();
-            let lost = loosenings(&sound, &faulty, errno);
+            let lost = loosenings(&sound, &faulty, errno, |it| is_named(f, &faulty, sources, it));
             if ran.err.starts_with("inbounds: ") {
                 assert!(faulty["warnings"][0].is_string(), "{errno} in {line}\n{ran:?}");
                 reported += 1;
-            } else if !lost.is_empty() {
-                problems.push(format!("{errno} in call {nth} of {line}\n    {}", lost.join("; ")));
+            }
+            if !lost.is_empty() {
+                let (lost, said) = (lost.join("; "), ran.err);
+                problems.push(format!("{errno} in call {nth} of {line}\n    {lost}\n    {said}"));
             }
         }
     }
@@ -134,7 +159,12 @@ fn a_projects_rules_survive() {
             ("src/main", "hide"),
             ("$O/dir", "protect"),
         ];
-        survives_each_fault(f, "--policy $R/p.json", &wanted);
+        survives_each_fault(
+            f,
+            "--policy $R/p.json",
+            &wanted,
+            &[("$R/keys/project", "$R/conf seccomp")],
+        );
     });
 }
 
@@ -153,7 +183,7 @@ fn a_presets_rules_survive() {
             ("$O/file", "protect"),
             ("src", "scratch"),
         ];
-        survives_each_fault(f, "--policy $W/p.json --preset mine", &wanted);
+        survives_each_fault(f, "--policy $W/p.json --preset mine", &wanted, &[]);
     });
 }
 
@@ -170,7 +200,9 @@ fn patterns_and_skippable_rules_survive() {
             ("conf/app", "protect"),
             ("$O/dir", "hide"),
         ];
-        survives_each_fault(f, flags, &wanted);
+        let sources =
+            [("$R/src", "$O/file"), ("$R/src/linked.env", "$O/file"), ("*/app", "$R/conf/app")];
+        survives_each_fault(f, flags, &wanted, &sources);
     });
 }
 
@@ -187,7 +219,13 @@ fn throwaways_read_only_parts_survive() {
             ("$HOME/.main/.git/objects", "protect"),
             ("/tmp", "scratch"),
         ];
-        survives_each_fault(f, "--preset throwaway", &wanted);
+        let sources = [
+            ("$HOME/letters", "$HOME/.letters"),
+            ("$R/.git", "$HOME/.main"),
+            ("$HOME/.main/.git/worktrees/root", "$HOME/.main"),
+            ("$HOME/.main/.git/hooks", "$HOME/.main"),
+        ];
+        survives_each_fault(f, "--preset throwaway", &wanted, &sources);
     });
 }
 
@@ -211,7 +249,19 @@ fn the_hooks_and_configuration_of_submodules_survive() {
             "embedded/.git/hooks",
             "embedded/.git/config",
         ];
-        survives_each_fault(f, "--preset git-strict", &wanted.map(|path| (path, "protect")));
+        let sources = [
+            ("$HOME/.gitconfig", "$R/conf/git $R/conf/app"),
+            ("$HOME/../root/conf/git", "$R/conf/git $R/conf/app"),
+            ("$HOME/../root/conf/app/absent", "$R/conf/app"),
+            ("$R/.git/config", "$R/.git/extra $R/.git/mine"),
+            ("$R/.git/extra", "$R/.git/mine"),
+        ];
+        survives_each_fault(
+            f,
+            "--preset git-strict",
+            &wanted.map(|path| (path, "protect")),
+            &sources,
+        );
     });
 }
 
@@ -230,6 +280,6 @@ fn the_hooks_of_a_granted_repository_survive() {
             (".git", "protect"),
             ("$W/.git", "protect"),
         ];
-        survives_each_fault(f, "--preset git", &wanted);
+        survives_each_fault(f, "--preset git", &wanted, &[]);
     });
 }

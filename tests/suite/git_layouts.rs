@@ -43,7 +43,7 @@ fn hooks_are_protected_in_a_bare_repository() {
             guards(f, launcher, "$O/bare.git/hooks");
         }
         f.refuses(&format!("{granted} --preset git-strict"), "$O", "op utime $O/bare.git/config");
-        f.ok(&format!("{granted} -- git push -q $O/bare.git main:other; {as_root} -- sh -c 'cd $O/bare.git; mv HEAD a; mv refs b; mv config c; mkdir .git'"));
+        f.ok(&format!("{granted} -- git push -q $O/bare.git main:other; {as_root} -- sh -ec 'cd $O/bare.git; mv HEAD a; mv refs b; mv config c; mkdir .git'"));
         guards(f, as_root, "$O/bare.git/hooks");
     });
 }
@@ -108,7 +108,7 @@ fn hooks_are_protected_in_submodules_whatever_their_names_and_heads() {
             let commit = format!("ib {flags} -- git -C {name} commit -q --allow-empty -m more");
             assert_eq!(f.ok(&format!("{commit}; git -C {name} log -1 --format=%s")), "more");
         }
-        f.ok("ib -- sh -c 'cd .git/modules/libs; mv a/HEAD HEAD'");
+        f.ok("ib -- sh -ec 'cd .git/modules/libs; mv a/HEAD HEAD'");
         guards(f, "ib", ".git/modules/libs/a/hooks");
     });
 }
@@ -237,7 +237,7 @@ fn the_enclosing_repository_is_warned_of_where_a_run_could_remove_the_roots_own(
     });
     in_repository(&["landlock"], |f| {
         let launcher = "cd src; inbounds --root $PWD --mode landlock --preset git --skip-missing --write build";
-        f.ok(&format!("git init -q src; {launcher} -- sh -c 'rm -rf .git; ln -s ../.git build'"));
+        f.ok(&format!("git init -q src; {launcher} -- sh -ec 'rm -rf .git; ln -s ../.git build'"));
         f.sh(&format!("{launcher} -- true")).exits(0, "grants the enclosing repository");
     });
 }

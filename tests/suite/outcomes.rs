@@ -201,7 +201,7 @@ fn a_link_into_a_closed_directory_leaves_the_links_own_directory_writable() {
 #[test]
 fn a_file_in_place_of_the_temporary_directory_is_warned_of() {
     each_mode(&["landlock"], |f| {
-        f.ok("ib -- sh -c 'rm -r $TMPDIR; touch $TMPDIR'");
+        f.ok("ib -- sh -ec 'rm -r $TMPDIR; touch $TMPDIR'");
         warns(f, "ib", "remove $R/.inbounds-tmp");
         is_quiet(f, "rm .inbounds-tmp; ib");
     });
@@ -211,7 +211,7 @@ fn a_file_in_place_of_the_temporary_directory_is_warned_of() {
 fn a_link_that_a_run_left_uncovers_no_file_and_redirected_scratch_is_warned_of() {
     each_user(|f| {
         let flags = "ib --write $O/dir --protect $O/dir/config --hide $O/file --scratch cache --skip-missing";
-        f.ok(&format!("{flags} -- sh -c 'ln -s $O/file $O/dir/config; ln -s src cache'"));
+        f.ok(&format!("{flags} -- sh -ec 'ln -s $O/file $O/dir/config; ln -s src cache'"));
         assert_eq!(f.ok(&format!("{flags} -- op read $O/file; op read $O/file")), "ENOENT\nok");
         warns(
             f,
@@ -398,7 +398,7 @@ fn dot_dot_after_a_symlink_that_a_run_made_is_warned_of() {
         }
         for (launcher, directory, target) in cases {
             is_quiet(f, &format!("mkdir {directory}; {launcher}"));
-            f.ok(&format!("{launcher} -- sh -c 'rmdir {directory}; ln -s {target} {directory}'"));
+            f.ok(&format!("{launcher} -- sh -ec 'rmdir {directory}; ln -s {target} {directory}'"));
             warns(f, launcher, &format!("follows the symlink {directory}"));
             f.ok(&format!("rm {directory}"));
         }
@@ -420,7 +420,7 @@ fn dot_dot_in_a_policys_path_is_checked_against_its_own_grants() {
     each_mode(&["full", "landlock"], |f| {
         let launcher = "ib --policy $O/dir/../../p.json";
         f.policy(r#"{"write": ["$O"]}"#);
-        f.ok(&format!("{launcher} -- sh -c 'cd $O; rmdir dir; mkdir -p a/b/c; ln -s a/b/c dir; echo {{}} >a/p.json'"));
+        f.ok(&format!("{launcher} -- sh -ec 'cd $O; rmdir dir; mkdir -p a/b/c; ln -s a/b/c dir; echo {{}} >a/p.json'"));
         warns(f, launcher, "follows the symlink $O/dir");
     });
 }

@@ -103,7 +103,7 @@ fn hiding_the_whole_file_system_is_refused() {
 #[test]
 fn a_grant_through_a_symlink_that_a_run_made_is_refused() {
     each_user(|f| {
-        f.ok("ib --write $O/dir -- sh -c 'ln -s $O build; ln -s .git/hooks hooks; ln -s src code; ln -s $R-2 $O/dir/next; ln -s $O/absent dangling'; mkdir $R-2");
+        f.ok("ib --write $O/dir -- sh -ec 'ln -s $O build; ln -s .git/hooks hooks; ln -s src code; ln -s $R-2 $O/dir/next; ln -s $O/absent dangling'; mkdir $R-2");
         for (flags, link) in [
             ("--write build", "$R/build"),
             ("--write $R/build/dir", "$R/build"),

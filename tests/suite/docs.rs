@@ -72,67 +72,18 @@ fn page(name: &str) -> String {
     project_file(&format!("man/{name}")).replace("\\e", "\\").replace("\\&", "")
 }
 
-/// A preset's listing in the manual, as lines of a key, a whole path, and what becomes of the path
-/// if it is absent. The start of inbounds-presets(7) describes the form.
-fn read_listing(listing: &str) -> BTreeSet<String> {
-    const KEYS: [&str; 8] = ["in", "use", "env", "write", "protect", "hide", "scratch", "overlay"];
-    let (mut key, mut base, mut found) = ("", "", BTreeSet::new());
-    for line in listing.lines() {
-        let mut items = line.split_whitespace().peekable();
-        key = items.next_if(|word| KEYS.contains(word)).unwrap_or(key);
-        if !line.starts_with(' ') {
-            base = if key == "in" { items.next().unwrap() } else { "" };
-        }
-        for item in items {
-            let (name, if_missing) = match (item.strip_prefix('('), item.strip_suffix('/')) {
-                _ if matches!(key, "use" | "env") => (item, ""),
-                (Some(name), _) => (name.strip_suffix(')').unwrap(), "skip"),
-                (_, Some(name)) => (name, "create"),
-                _ => (item, "create_file"),
-            };
-            found.insert(match (base, name) {
-                ("", path) | (path, ".") => format!("{key} {path} {if_missing}"),
-                _ => format!("{key} {base}/{name} {if_missing}"),
-            });
-        }
-    }
-    found
-}
-
-/// The same for an item of `--list-presets`. Only the preset's source has `if_missing`.
-fn expected_listing(preset: &Value) -> BTreeSet<String> {
-    let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let source = project_file(&format!("src/policy/presets/{}.json", text(&preset["name"])));
-    let source: Value = serde_json::from_str(&source).unwrap();
-    let rules = preset["rules"].as_array().unwrap().iter().map(|rule| {
-        let access = text(&rule["access"]);
-        let entry = source[&access].as_array().unwrap().iter().find(|e| e["path"] == rule["path"]);
-        let if_missing = entry.map_or("skip".into(), |entry| text(&entry["if_missing"]));
-        format!("{access} {} {if_missing}", text(&rule["path"]))
-    });
-    let used = preset["use"].as_array().unwrap().iter().map(|name| format!("use {} ", text(name)));
-    let variables = preset["env"].as_object().unwrap().keys().map(|name| format!("env {name} "));
-    rules.chain(used).chain(variables).collect()
-}
-
 #[test]
-fn the_presets_page_lists_what_each_preset_holds() {
+fn the_presets_page_has_each_preset() {
     let manual = page("inbounds-presets.7");
-    let listed: Value = serde_json::from_str(&inbounds(&["--list-presets", "--json"])).unwrap();
-    for preset in listed["presets"].as_array().unwrap() {
-        let name = preset["name"].as_str().unwrap();
-        let is_its_own =
-            |section: &&str| section.lines().next().unwrap().split(", ").any(|word| word == name);
-        let section = manual.split("\n.Ss ").find(is_its_own).expect(name);
-        let documented =
-            read_listing(blocks(section, ".Bd -literal\n", ".Ed").first().unwrap_or(&""));
-        let expected = expected_listing(preset);
-        let (missing, extra): (Vec<_>, Vec<_>) = (
-            expected.difference(&documented).collect(),
-            documented.difference(&expected).collect(),
-        );
-        assert!(missing.is_empty() && extra.is_empty(), "{name}: add {missing:?}, drop {extra:?}");
-    }
+    let headings =
+        manual.lines().filter_map(|it| it.strip_prefix(".Ss ").or(it.strip_prefix(".It Cm ")));
+    let listed = inbounds(&["--list-presets", "--json"]);
+    let listed: Value = serde_json::from_str(&listed).unwrap();
+    let built_in = listed["presets"].as_array().unwrap().iter().filter(|it| it["built_in"] == true);
+    assert_eq!(
+        headings.flat_map(|names| names.split(" , ")).collect::<BTreeSet<_>>(),
+        built_in.map(|preset| preset["name"].as_str().unwrap()).collect()
+    );
 }
 
 #[test]

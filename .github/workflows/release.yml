@@ -29,8 +29,18 @@ jobs:
           path: target/dist/inbounds*
           if-no-files-found: error
 
+  slow-checks:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      # The packages are tried in mode full, which needs namespaces inside the container.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: docker run --rm --privileged --volume "$PWD:/inbounds" rust:1-bookworm /inbounds/.ci/release
+
   draft:
-    needs: build
+    needs: [build, slow-checks]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

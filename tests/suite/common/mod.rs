@@ -9,12 +9,13 @@
 //! a mode which needs it must be refused. `INBOUNDS_TEST_NO_NAMESPACES` says the same of a
 //! container's filter and the modes that mount. `INBOUNDS_TEST_HOST_LACKS` lists what a test may
 //! skip for even in CI, with commas between: for example `root,Landlock ABI 9`.
-//! `INBOUNDS_TEST_ONE_USER` makes `each_user` and `each_mode` leave out the second, unprivileged
-//! user under root. It is for a CI that also runs the whole suite as such a user.
+//! `INBOUNDS_TEST_ONE_USER` makes root leave out the unprivileged cases, except in a test that has
+//! asked `have("root", ..)`. It is for a CI that also runs the whole suite as an unprivileged user.
 #![allow(dead_code)]
 
 pub mod during;
 
+use std::cell::Cell;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
@@ -34,10 +35,18 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+thread_local! {
+    /// Whether this test needs root, so that an unprivileged run of the suite skips it.
+    static NEEDS_ROOT: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Whether a test has what it needs. If not, this prints a line that the harness does not capture.
 /// In CI it fails instead, so that CI cannot pass by skipping.
 pub fn have(feature: &str, present: bool) -> bool {
     static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    if feature == "root" {
+        NEEDS_ROOT.set(true);
+    }
     if !present {
         let lacking = env::var("INBOUNDS_TEST_HOST_LACKS").unwrap_or_default();
         let is_expected = lacking.split(',').any(|name| name.trim() == feature);
@@ -111,8 +120,8 @@ pub fn forbids_namespaces() -> bool {
 
 /// Whom `each_user` and `each_mode` run a test as. `None` is ourselves.
 pub fn users() -> Vec<Option<u32>> {
-    let has_second_user = is_root() && env::var_os("INBOUNDS_TEST_ONE_USER").is_none();
-    if has_second_user { vec![None, Some(UNPRIVILEGED)] } else { vec![None] }
+    let is_wanted = NEEDS_ROOT.get() || env::var_os("INBOUNDS_TEST_ONE_USER").is_none();
+    if is_root() && is_wanted { vec![None, Some(UNPRIVILEGED)] } else { vec![None] }
 }
 
 fn run(users: &[Option<u32>], modes: &[&'static str], test: impl Fn(&Fixture)) {
@@ -144,7 +153,7 @@ pub fn as_root(modes: &[&'static str], test: impl Fn(&Fixture)) {
 }
 
 pub fn unprivileged(test: impl Fn(&Fixture)) {
-    run(&[is_root().then_some(UNPRIVILEGED)], &["full"], test);
+    run(&users()[usize::from(is_root())..], &["full"], test);
 }
 
 /// The errnos of a write that the boundary refused. A read-only mount gives `EROFS`, Landlock gives

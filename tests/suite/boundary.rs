@@ -344,3 +344,20 @@ fn what_this_kernel_lacks_is_refused() {
     f.ok("inbounds --check --mode mounts");
     f.sh("inbounds --check --mode landlock").exits(i32::from(abi() == 0), "");
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_program_runs_and_cannot_truncate_outside() {
+    each_mode(MODES, |f| {
+        if !have("32-bit calls", f.sh("ulimit -c 0; op i386-getpid").out == "ok") {
+            return;
+        }
+        let writing = libc::O_WRONLY | libc::O_TRUNC;
+        assert_eq!(f.ok(&format!("ib -- op path32 5 src/main {writing}; cat src/main")), "ok");
+        // open, openat, truncate and truncate64
+        for (call, flags) in [(5, libc::O_TRUNC), (295, libc::O_TRUNC | 3), (92, 0), (193, 0)] {
+            f.ok("echo original >$O/file");
+            f.refuses("ib", "$O", &format!("op path32 {call} $O/file {flags}"));
+        }
+    });
+}

@@ -87,10 +87,7 @@ fn with_a_terminal_typing_is_refused_by_default() {
         let mut allowed = vec![format!("op syscall {SYS_ioctl} {TIOCGWINSZ}")];
         if cfg!(target_arch = "x86_64") {
             calls.push(format!("op syscall {} {TIOCSTI}", 0x4000_0000 | 514));
-            // Before ABI 3, mode landlock ends every 32-bit program.
-            if f.sh("ulimit -c 0; op i386-getpid").out == "ok"
-                && (abi() >= 3 || f.mode != "landlock")
-            {
+            if f.sh("ulimit -c 0; op i386-getpid").out == "ok" {
                 calls.extend([TIOCSTI, TIOCLINUX].map(|it| format!("op ioctl32 $O {it}")));
                 allowed.extend(["op i386-getpid".into(), format!("op ioctl32 $O {TIOCGWINSZ}")]);
             }

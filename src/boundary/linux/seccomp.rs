@@ -65,6 +65,9 @@ const FORBIDDEN: &[c_long] = &[
     libc::SYS_io_uring_register,
 ];
 
+/// x32 shares x86-64's architecture tag, and sets this bit in a call's number.
+const X32: u32 = 0x4000_0000;
+
 const TYPING: [u32; 2] = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
 
 /// The calls that open by flags in a register, and which argument holds them.
@@ -94,10 +97,20 @@ pub(super) fn forbid_truncation() -> Result<()> {
     let (truncate, access) = (libc::O_TRUNC as u32, 3);
     // Access mode 3 opens for neither reading nor writing, and truncates all the same.
     let tests = |index: u8| [0, access].map(|mode| (index, truncate | access, truncate | mode));
-    let opens = OPENS.iter().map(|&(call, index)| (call, tests(index).into()));
-    deny(opens.chain([(libc::SYS_truncate, Vec::new())]), libc::EACCES)?;
+    let calls = |opens: &[(c_long, u8)], truncates: &[c_long]| -> Vec<Match> {
+        let opens = opens.iter().map(|&(call, index)| (call, tests(index).into()));
+        opens.chain(truncates.iter().map(|&call| (call, Vec::new()))).collect()
+    };
+    // The 32-bit numbers of open and openat, and of truncate and truncate64.
+    let in_32_bits = match std::env::consts::ARCH {
+        "x86_64" => calls(&[(5, 1), (295, 2)], &[92, 193]),
+        "aarch64" => calls(&[(5, 1), (322, 2)], &[92, 193]),
+        _ => calls(OPENS, &[libc::SYS_truncate]),
+    };
+    deny_in_each_abi(&calls(OPENS, &[libc::SYS_truncate]), &in_32_bits, libc::EACCES)?;
     // These carry their flags in memory. Callers take ENOSYS as the cue to use the plain calls.
-    deny([libc::SYS_openat2, libc::SYS_io_uring_setup].map(|call| (call, Vec::new())), libc::ENOSYS)
+    let unreadable = calls(&[], &[libc::SYS_openat2, libc::SYS_io_uring_setup]);
+    deny_in_each_abi(&unreadable, &unreadable, libc::ENOSYS)
 }
 
 /// Refuses the ioctls that put text into a terminal's input.
@@ -128,36 +141,43 @@ pub(super) fn forbid_subvolumes() -> Result<()> {
     Ok(())
 }
 
-/// Refuses each ioctl whose request, cut to `mask`, is one of `requests`. This filter is written out
-/// because it must let 32-bit programs run, and check their calls too.
+/// Refuses each ioctl whose request, cut to `mask`, is one of `requests`.
 fn forbid_ioctls(requests: &[u32], mask: u32, errno: i32) -> Result<()> {
-    const IOCTL_32_BIT: u32 = if cfg!(target_arch = "riscv64") { 29 } else { 54 };
-    const IOCTL_X32: u32 = 0x4000_0000 | 514;
+    const IOCTL_32_BIT: c_long = if cfg!(target_arch = "riscv64") { 29 } else { 54 };
+    let ioctl = |call| [(call, requests.iter().map(|&request| (1, mask, request)).collect())];
+    deny_in_each_abi(&ioctl(libc::SYS_ioctl), &ioctl(IOCTL_32_BIT), errno)
+}
+
+/// A filter that lets 32-bit and x32 programs run, and checks their calls too. It is written out
+/// because `seccompiler` cannot do that.
+fn deny_in_each_abi(in_64_bits: &[Match], in_32_bits: &[Match], errno: i32) -> Result<()> {
     const IS_64_BIT: u32 = 0x8000_0000;
     // Offsets in `struct seccomp_data`.
-    let (call, architecture, request) = (0, 4, 24);
+    let (number, architecture, arguments) = (0, 4, 16);
     let read = |offset: u32| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
-    // A jump says how many instructions to skip if its test holds, and how many if not.
-    let if_equal =
-        |value: u32, yes: u8, no: u8| instruction(BPF_JMP | BPF_JEQ | BPF_K, value, yes, no);
-    let allow = instruction(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0, 0);
-    let mut program = vec![
-        read(architecture),
-        instruction(BPF_JMP | BPF_JSET | BPF_K, IS_64_BIT, 2, 0),
-        read(call),
-        if_equal(IOCTL_32_BIT, 4, 3),
-        read(call),
-        if_equal(libc::SYS_ioctl as u32, 2, 0),
-        if_equal(IOCTL_X32, 1, 0),
-        allow.clone(),
-        read(request),
-        instruction(BPF_ALU | BPF_AND | BPF_K, mask, 0, 0),
-    ];
-    for &value in requests {
-        program.extend([if_equal(value, 0, 1), fail_with(errno)]);
-    }
-    program.push(allow);
-    load(&program)
+    let skip_unless =
+        |value: u32, count: usize| instruction(BPF_JMP | BPF_JEQ | BPF_K, value, 0, count as u8);
+    let allow = || instruction(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0, 0);
+    let check = |calls: &[Match]| {
+        let mut program = vec![read(number)];
+        for (call, tests) in calls {
+            program.push(skip_unless(*call as u32, 4 * tests.len() + 1));
+            for &(index, mask, value) in tests {
+                let cut = instruction(BPF_ALU | BPF_AND | BPF_K, mask, 0, 0);
+                let argument = read(arguments + 8 * u32::from(index));
+                program.extend([argument, cut, skip_unless(value, 1), fail_with(errno)]);
+            }
+            program.push(if tests.is_empty() { fail_with(errno) } else { allow() });
+        }
+        [program, vec![allow()]].concat()
+    };
+    let in_x32 = in_64_bits.iter().map(|(call, tests)| {
+        (X32 as c_long | if *call == libc::SYS_ioctl { 514 } else { *call }, tests.clone())
+    });
+    let (narrow, wide) =
+        (check(in_32_bits), check(&[in_64_bits, &Vec::from_iter(in_x32)].concat()));
+    let skip_narrow = instruction(BPF_JMP | BPF_JSET | BPF_K, IS_64_BIT, narrow.len() as u8, 0);
+    load(&[vec![read(architecture), skip_narrow], narrow, wide].concat())
 }
 
 fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
@@ -168,12 +188,11 @@ fn fail_with(errno: i32) -> sock_filter {
     instruction(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32, 0, 0)
 }
 
-/// A 32-bit call kills the process, since its numbers mean other calls. x32 shares x86-64's
-/// architecture tag and sets a high bit in the number, so those are refused before the list.
+/// A 32-bit call kills the process, since its numbers mean other calls. Every x32 call is refused.
 fn deny(calls: impl IntoIterator<Item = Match>, errno: i32) -> Result<()> {
     let mut program = vec![
         instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0),
-        instruction(BPF_JMP | BPF_JSET | BPF_K, 0x4000_0000, 0, 1),
+        instruction(BPF_JMP | BPF_JSET | BPF_K, X32, 0, 1),
         fail_with(libc::EPERM),
     ];
     program.extend(compile(calls, SeccompAction::Errno(errno as u32))?);

@@ -20,6 +20,7 @@
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -92,6 +93,13 @@ static long perform_on_linux(char **v) {
   if (IS("ioctl32")) {
     long result = 54, fd = open(v[1], O_RDONLY), request = strtoul(v[2], NULL, 0);
     __asm__ volatile("int $0x80" : "+a"(result) : "b"(fd), "c"(request), "d"(0) : "r8", "r9", "r10", "r11", "memory");
+    return errno = -(int)result, (int)result;
+  }
+  if (IS("path32")) { /* NUMBER PATH FLAGS: a 32-bit call. openat gets its directory first. */
+    long result = atoi(v[1]), shift = result == 295;
+    char *path = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
+    long words[] = {AT_FDCWD, (long)strncpy(path, v[2], 4095), atoi(v[3]), 0}, *w = words + 1 - shift;
+    __asm__ volatile("int $0x80" : "+a"(result) : "b"(w[0]), "c"(w[1]), "d"(w[2]) : "r8", "r9", "r10", "r11", "memory");
     return errno = -(int)result, (int)result;
   }
   if (IS("i386-getpid")) {

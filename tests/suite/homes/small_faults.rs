@@ -26,8 +26,7 @@ fn mode_landlock_refuses_the_ioctls_for_subvolumes() {
 #[cfg(target_arch = "x86_64")]
 fn a_32_bit_program_runs_and_is_refused_the_same_ioctls() {
     each_mode(&["landlock"], |f| {
-        // Before ABI 3, the filter against truncation ends every 32-bit program.
-        if abi() < 3 || !have("32-bit calls", f.sh("op ioctl32 $O 0").status.success()) {
+        if !have("32-bit calls", f.sh("op ioctl32 $O 0").status.success()) {
             return;
         }
         assert_eq!(f.ok("ib -- op ioctl32 $O 0x9499"), f.ok("op ioctl32 $O 0x9499"));

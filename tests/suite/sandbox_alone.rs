@@ -44,7 +44,7 @@ fn policy_keys_and_presets_are_refused() {
 #[test]
 fn subcommands_are_refused() {
     let f = Fixture::new(None, "auto");
-    for name in ["diff", "undo", "snapshots", "prune"] {
+    for name in ["diff", "undo", "runs", "snapshots", "export", "prune"] {
         f.sh(&format!("inbounds {name}")).exits(125, &format!("{name} {REFUSAL}"));
     }
 }

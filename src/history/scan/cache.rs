@@ -5,7 +5,7 @@
 //! reads every file, and gives the same trees.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::BuildHasher;
 
 use crate::history::directory::Time;
 use crate::history::store::objects::{Hash, Objects};
@@ -24,7 +24,7 @@ pub(super) type Known = (Hash, Box<[u64]>);
 
 /// If another release computes these differently, nothing matches and every file is read.
 pub(super) fn fingerprint(value: impl std::hash::Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 /// Whether any later change to a file would give it another change time. A file can change twice

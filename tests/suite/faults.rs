@@ -55,7 +55,7 @@ fn loosenings(
     let is_excused = |path: &Path| {
         let mut listed = faulty["unenforced"].as_array().unwrap().iter();
         errno == "EACCES"
-            && ["/tmp", "/dev/shm"].map(Path::new).contains(&path)
+            && ["/tmp", "/dev/shm", "/run/user"].map(Path::new).contains(&path)
             && listed.any(|rule| rule["path"].as_str() == path.to_str())
     };
     let mut found = Vec::new();

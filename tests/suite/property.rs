@@ -421,8 +421,8 @@ fn compare(f: &Fixture, tree: &Tree, random: &mut Random, context: &str) -> Vec<
 fn agrees_with_the_model(mode: &'static str, first_seed: u64, wanted: &[&str]) {
     let rounds = std::env::var("INBOUNDS_TEST_ROUNDS").map_or(12, |count| count.parse().unwrap());
     let (next, seen) = (Cell::new(first_seed), RefCell::new(Vec::new()));
-    // `each_mode` takes two seeds under root and one otherwise. Every user must get the same seeds.
-    for _ in (0..rounds).step_by(if is_root() { 2 } else { 1 }) {
+    // `each_mode` takes one seed for each user. The seeds must be the same however many there are.
+    for _ in (0..rounds).step_by(users().len()) {
         each_mode(&[mode], |f| {
             let seed = next.replace(next.get() + 1);
             let random = &mut Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1);

@@ -19,7 +19,8 @@ pub(super) fn policy(flags: &Flags) -> Result<Policy> {
     };
     let mut policy = Policy { root, ..flags.policy.clone() };
 
-    // The kernel lets the filter loaded last win a tie, so the numbers fix the order.
+    // Where two filters disagree, the order of loading can decide. They load by descriptor number,
+    // so that the order of the options does not matter.
     for &number in BTreeSet::from_iter(&flags.seccomp_fds) {
         if flags.status_fd == Some(number) {
             return Err(error!(Usage, "--seccomp-fd and --status-fd need a descriptor each"));
@@ -28,7 +29,7 @@ pub(super) fn policy(flags: &Flags) -> Result<Policy> {
         adopt(number, "--seccomp-fd")?.take(1 << 16).read_to_end(&mut program).step(action)?;
         policy = policy.seccomp_filter(program);
     }
-    // Without HOME, finding the directory asks for the account, which a plain launch need not do.
+    // Without HOME, finding the user's presets needs a look-up of the account. A plain launch skips it.
     if flags.has("--preset") || flags.has("--policy") || flags.has("--explain") {
         policy.own_presets = OwnPresets::of_caller();
     }

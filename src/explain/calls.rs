@@ -27,7 +27,7 @@ pub(super) struct Name {
     pub(super) may_be_empty: bool,
 }
 
-pub(super) enum Call {
+pub(super) enum WriteCall {
     /// With its flags and its mode.
     Open(Name, i32, i32),
     /// `openat2`, with the address of its flags.
@@ -50,7 +50,7 @@ pub(super) enum Call {
     Bind(u64, usize),
 }
 
-impl Call {
+impl WriteCall {
     /// The paths that the call gives as text or by a descriptor.
     pub(super) fn names(&self) -> [Option<Name>; 2] {
         match *self {
@@ -67,7 +67,7 @@ impl Call {
     }
 }
 
-pub(super) fn decode(number: c_long, arguments: [u64; 6]) -> Option<Call> {
+pub(super) fn decode(number: c_long, arguments: [u64; 6]) -> Option<WriteCall> {
     let int = |index: usize| arguments[index] as i32;
     let name = |directory: i32, index: usize, follow: bool| Name {
         directory,
@@ -87,54 +87,54 @@ pub(super) fn decode(number: c_long, arguments: [u64; 6]) -> Option<Call> {
     let times_at = |flags: i32| if arguments[1] == 0 { descriptor } else { target_at(flags) };
 
     Some(match number {
-        libc::SYS_openat => Call::Open(target_at(0), int(2), int(3)),
-        libc::SYS_openat2 => Call::OpenHow(target_at(0), arguments[2]),
-        libc::SYS_mkdirat => Call::MakeDirectory(entry_at(0), int(2)),
-        libc::SYS_mknodat => Call::Make("mknod", entry_at(0)),
-        libc::SYS_symlinkat => Call::Make("symlink", entry_at(1)),
+        libc::SYS_openat => WriteCall::Open(target_at(0), int(2), int(3)),
+        libc::SYS_openat2 => WriteCall::OpenHow(target_at(0), arguments[2]),
+        libc::SYS_mkdirat => WriteCall::MakeDirectory(entry_at(0), int(2)),
+        libc::SYS_mknodat => WriteCall::Make("mknod", entry_at(0)),
+        libc::SYS_symlinkat => WriteCall::Make("symlink", entry_at(1)),
         libc::SYS_unlinkat => {
-            Call::Remove { name: entry_at(0), directory: int(2) & libc::AT_REMOVEDIR != 0 }
+            WriteCall::Remove { name: entry_at(0), directory: int(2) & libc::AT_REMOVEDIR != 0 }
         }
-        SYS_RENAMEAT => Call::Rename(entry_at(0), entry_at(2), 0),
-        libc::SYS_renameat2 => Call::Rename(entry_at(0), entry_at(2), arguments[4] as u32),
-        libc::SYS_linkat => Call::Link(
+        SYS_RENAMEAT => WriteCall::Rename(entry_at(0), entry_at(2), 0),
+        libc::SYS_renameat2 => WriteCall::Rename(entry_at(0), entry_at(2), arguments[4] as u32),
+        libc::SYS_linkat => WriteCall::Link(
             Name { follow: int(4) & AT_SYMLINK_FOLLOW != 0, ..target_at(int(4)) },
             entry_at(2),
         ),
-        libc::SYS_faccessat => Call::Ask(target_at(0)),
-        libc::SYS_faccessat2 => Call::Ask(target_at(int(3))),
-        libc::SYS_truncate => Call::Truncate(target(0)),
-        libc::SYS_bind => Call::Bind(arguments[1], arguments[2] as u32 as usize),
-        libc::SYS_fchmod => Call::Metadata("chmod", descriptor),
-        libc::SYS_fchmodat => Call::Metadata("chmod", target_at(0)),
-        SYS_FCHMODAT2 => Call::Metadata("chmod", target_at(int(3))),
-        libc::SYS_fchown => Call::Metadata("chown", descriptor),
-        libc::SYS_fchownat => Call::Metadata("chown", target_at(int(4))),
-        libc::SYS_utimensat => Call::Metadata("utime", times_at(int(3))),
-        libc::SYS_setxattr | libc::SYS_removexattr => Call::Metadata("xattr", target(0)),
-        libc::SYS_lsetxattr | libc::SYS_lremovexattr => Call::Metadata("xattr", entry(0)),
-        libc::SYS_fsetxattr | libc::SYS_fremovexattr => Call::Metadata("xattr", descriptor),
-        SYS_SETXATTRAT | SYS_REMOVEXATTRAT => Call::Metadata("xattr", target_at(int(2))),
-        SYS_FILE_SETATTR => Call::Metadata("chattr", target_at(int(4))),
+        libc::SYS_faccessat => WriteCall::Ask(target_at(0)),
+        libc::SYS_faccessat2 => WriteCall::Ask(target_at(int(3))),
+        libc::SYS_truncate => WriteCall::Truncate(target(0)),
+        libc::SYS_bind => WriteCall::Bind(arguments[1], arguments[2] as u32 as usize),
+        libc::SYS_fchmod => WriteCall::Metadata("chmod", descriptor),
+        libc::SYS_fchmodat => WriteCall::Metadata("chmod", target_at(0)),
+        SYS_FCHMODAT2 => WriteCall::Metadata("chmod", target_at(int(3))),
+        libc::SYS_fchown => WriteCall::Metadata("chown", descriptor),
+        libc::SYS_fchownat => WriteCall::Metadata("chown", target_at(int(4))),
+        libc::SYS_utimensat => WriteCall::Metadata("utime", times_at(int(3))),
+        libc::SYS_setxattr | libc::SYS_removexattr => WriteCall::Metadata("xattr", target(0)),
+        libc::SYS_lsetxattr | libc::SYS_lremovexattr => WriteCall::Metadata("xattr", entry(0)),
+        libc::SYS_fsetxattr | libc::SYS_fremovexattr => WriteCall::Metadata("xattr", descriptor),
+        SYS_SETXATTRAT | SYS_REMOVEXATTRAT => WriteCall::Metadata("xattr", target_at(int(2))),
+        SYS_FILE_SETATTR => WriteCall::Metadata("chattr", target_at(int(4))),
         #[cfg(target_arch = "x86_64")]
         number => match number {
-            libc::SYS_open => Call::Open(target(0), int(1), int(2)),
-            libc::SYS_access => Call::Ask(target(0)),
+            libc::SYS_open => WriteCall::Open(target(0), int(1), int(2)),
+            libc::SYS_access => WriteCall::Ask(target(0)),
             libc::SYS_creat => {
-                Call::Open(target(0), libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, int(1))
+                WriteCall::Open(target(0), libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, int(1))
             }
-            libc::SYS_mkdir => Call::MakeDirectory(entry(0), int(1)),
-            libc::SYS_mknod => Call::Make("mknod", entry(0)),
-            libc::SYS_symlink => Call::Make("symlink", entry(1)),
-            libc::SYS_unlink => Call::Remove { name: entry(0), directory: false },
-            libc::SYS_rmdir => Call::Remove { name: entry(0), directory: true },
-            libc::SYS_rename => Call::Rename(entry(0), entry(1), 0),
-            libc::SYS_link => Call::Link(entry(0), entry(1)),
-            libc::SYS_chmod => Call::Metadata("chmod", target(0)),
-            libc::SYS_chown => Call::Metadata("chown", target(0)),
-            libc::SYS_lchown => Call::Metadata("chown", entry(0)),
-            libc::SYS_utime | libc::SYS_utimes => Call::Metadata("utime", target(0)),
-            libc::SYS_futimesat => Call::Metadata("utime", times_at(0)),
+            libc::SYS_mkdir => WriteCall::MakeDirectory(entry(0), int(1)),
+            libc::SYS_mknod => WriteCall::Make("mknod", entry(0)),
+            libc::SYS_symlink => WriteCall::Make("symlink", entry(1)),
+            libc::SYS_unlink => WriteCall::Remove { name: entry(0), directory: false },
+            libc::SYS_rmdir => WriteCall::Remove { name: entry(0), directory: true },
+            libc::SYS_rename => WriteCall::Rename(entry(0), entry(1), 0),
+            libc::SYS_link => WriteCall::Link(entry(0), entry(1)),
+            libc::SYS_chmod => WriteCall::Metadata("chmod", target(0)),
+            libc::SYS_chown => WriteCall::Metadata("chown", target(0)),
+            libc::SYS_lchown => WriteCall::Metadata("chown", entry(0)),
+            libc::SYS_utime | libc::SYS_utimes => WriteCall::Metadata("utime", target(0)),
+            libc::SYS_futimesat => WriteCall::Metadata("utime", times_at(0)),
             _ => return None,
         },
         #[cfg(not(target_arch = "x86_64"))]

@@ -11,7 +11,7 @@ use rustix::fs::{Access, StatVfs, StatVfsMountFlags, access, statvfs};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::calls::{self, Call, Name};
+use super::calls::{self, Name, WriteCall};
 use super::names::NameKind;
 use super::task::Task;
 use crate::boundary::{Kind, Object, Spec};
@@ -30,7 +30,7 @@ pub(super) struct Denial {
     #[serde(skip)]
     pub(super) reason: String,
     pub(super) need: WriteTarget,
-    pub(super) naming: NameKind,
+    pub(super) name_kind: NameKind,
 }
 
 /// What would have to be writable.
@@ -63,7 +63,7 @@ struct Judge<'a> {
 
 /// What is kept from call to call.
 #[derive(Default)]
-pub(super) struct Memory {
+pub(super) struct KeptBetweenCalls {
     /// Many programs try their deepest directory first, and work upwards.
     aim: Option<PathBuf>,
     /// The command's `/`, with its mounts.
@@ -75,7 +75,7 @@ pub(super) fn denials(
     call: &libc::seccomp_notif,
     spec: &Spec,
     handed_over: &[Object],
-    Memory { aim, top }: &mut Memory,
+    KeptBetweenCalls { aim, top }: &mut KeptBetweenCalls,
 ) -> Vec<Denial> {
     let Some(decoded) = calls::decode(call.data.nr.into(), call.data.args) else {
         return Vec::new();
@@ -98,8 +98,8 @@ pub(super) fn denials(
         return Vec::new();
     }
     let is_private = match decoded {
-        Call::MakeDirectory(_, mode) => mode & 0o077 == 0,
-        Call::Open(_, flags, mode) => flags & libc::O_EXCL != 0 && mode & 0o077 == 0,
+        WriteCall::MakeDirectory(_, mode) => mode & 0o077 == 0,
+        WriteCall::Open(_, flags, mode) => flags & libc::O_EXCL != 0 && mode & 0o077 == 0,
         _ => false,
     };
     let mut judge = Judge { spec, handed_over, aim, task, is_private };
@@ -108,44 +108,44 @@ pub(super) fn denials(
 
 impl Judge<'_> {
     /// A rename can be refused at both of its ends.
-    fn call(&mut self, call: Call) -> Option<[Option<Denial>; 2]> {
+    fn call(&mut self, call: WriteCall) -> Option<[Option<Denial>; 2]> {
         let task = self.task;
         let existing =
             |name: Name| task.find(name).and_then(|found| Some((found.path, found.object?)));
         let denial = match call {
-            Call::Open(name, flags, _) => self.open(name, flags),
-            Call::OpenHow(name, how) => {
+            WriteCall::Open(name, flags, _) => self.open(name, flags),
+            WriteCall::OpenHow(name, how) => {
                 self.open(name, u64::from_ne_bytes(task.read(how, 8)?.try_into().ok()?) as i32)
             }
-            Call::MakeDirectory(name, _) => self.make("mkdir", task.find(name)?),
-            Call::Ask(name) => {
+            WriteCall::MakeDirectory(name, _) => self.make("mkdir", task.find(name)?),
+            WriteCall::Ask(name) => {
                 let is_mounted = |kind: Kind| matches!(kind, Kind::File | Kind::Directory);
                 let (path, object) =
                     existing(name).filter(|(_, object)| is_mounted(object.kind))?;
                 let need = WriteTarget::Question(object.kind);
                 Some(Denial { need, ..self.content("access", &path, object)? })
             }
-            Call::Make(operation, name) => self.make(operation, task.find(name)?),
-            Call::Bind(address, length) => {
+            WriteCall::Make(operation, name) => self.make(operation, task.find(name)?),
+            WriteCall::Bind(address, length) => {
                 let bytes = task.read(address, length.min(size_of::<libc::sockaddr_un>()))?;
                 let path = bytes.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())?;
                 let path = path.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
                 self.make("bind", task.find_text(libc::AT_FDCWD, path, false)?)
             }
-            Call::Remove { name, directory } => {
+            WriteCall::Remove { name, directory } => {
                 let (path, object) = existing(name)?;
                 let denial = self.entry("remove", &path)?;
                 let is_full =
                     || fs::read_dir(task.view(&path)).is_ok_and(|mut all| all.next().is_some());
                 (directory == (object.kind == Kind::Directory) && !is_full()).then_some(denial)
             }
-            Call::Truncate(name) => existing(name)
+            WriteCall::Truncate(name) => existing(name)
                 .filter(|(_, object)| object.kind == Kind::File)
                 .and_then(|(path, object)| self.content("truncate", &path, object)),
-            Call::Metadata(operation, name) => {
+            WriteCall::Metadata(operation, name) => {
                 existing(name).and_then(|(path, object)| self.metadata(operation, &path, object))
             }
-            Call::Rename(from, to, flags) => {
+            WriteCall::Rename(from, to, flags) => {
                 let ((from, object), to) = (existing(from)?, task.find(to)?);
                 let clashes = match to.object {
                     None => to.missing > 1 || flags & libc::RENAME_EXCHANGE != 0,
@@ -156,7 +156,7 @@ impl Judge<'_> {
                 }
                 return Some([from, to.path].map(|path| self.entry("rename", &path)));
             }
-            Call::Link(from, to) => {
+            WriteCall::Link(from, to) => {
                 let ((from, object), to) =
                     (existing(from)?, task.find(to).filter(|to| to.missing == 1)?);
                 if object.kind == Kind::Directory || !share_a_file_system(&from, &to.path) {
@@ -184,8 +184,15 @@ impl Judge<'_> {
         need: WriteTarget,
     ) -> Denial {
         let (program, pids) = self.task.process();
-        let naming = NameKind::of(path.file_name().unwrap_or_default(), &pids, self.is_private);
-        Denial { path: path.to_owned(), operation, program, reason: why.to_string(), need, naming }
+        let name_kind = NameKind::of(path.file_name().unwrap_or_default(), &pids, self.is_private);
+        Denial {
+            path: path.to_owned(),
+            operation,
+            program,
+            reason: why.to_string(),
+            need,
+            name_kind,
+        }
     }
 
     fn open(&mut self, name: Name, flags: i32) -> Option<Denial> {

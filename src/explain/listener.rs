@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use seccompiler::SeccompAction;
 
-use super::calls::{self, Call, QUESTIONS};
+use super::calls::{self, QUESTIONS, WriteCall};
 use super::sys;
 use crate::boundary::linux::descriptors::send_descriptor;
 use crate::boundary::linux::seccomp::{self, OPENS};
@@ -22,7 +22,7 @@ impl Listener {
     /// and `access` says yes, so it lets both by.
     pub(super) fn install(has_mounts: bool) -> Result<Self> {
         let is_watched = |&number: &libc::c_long| match calls::decode(number, [0; 6]) {
-            Some(Call::Metadata(..) | Call::Ask(_)) => has_mounts,
+            Some(WriteCall::Metadata(..) | WriteCall::Ask(_)) => has_mounts,
             call => call.is_some(),
         };
         // The filter lets an `open` or an `access` that is only for reading go by.

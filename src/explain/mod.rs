@@ -3,12 +3,12 @@
 
 mod advice;
 mod calls;
-mod demands;
 mod judge;
 mod listener;
 mod names;
 mod questions;
 mod report;
+mod sample;
 mod sys;
 mod task;
 mod watcher;

@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn a_name_that_changes_is_told_from_one_that_stays() {
-        for (name, is_private, naming) in [
+        for (name, is_private, name_kind) in [
             ("pypoetry", true, NameKind::Fixed),
             ("JetBrains", false, NameKind::Fixed),
             ("python3.14", false, NameKind::Fixed),
@@ -82,7 +82,7 @@ mod tests {
             ("sedabcDEF", true, NameKind::Temporary),
             (".tool.lock", false, NameKind::Temporary),
         ] {
-            assert_eq!(NameKind::of(name.as_ref(), &[4711], is_private), naming, "{name}");
+            assert_eq!(NameKind::of(name.as_ref(), &[4711], is_private), name_kind, "{name}");
         }
     }
 

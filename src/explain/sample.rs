@@ -13,12 +13,12 @@ const MOST_LATER: usize = 4;
 const PLENTY: usize = 1000;
 
 #[derive(Default)]
-pub(super) struct Demands {
+pub(super) struct Sample {
     by_directory: BTreeMap<PathBuf, Vec<Denial>>,
     count: usize,
 }
 
-impl Demands {
+impl Sample {
     /// Past the limit, one entry for the whole directory stands for the further writes in it.
     pub(super) fn add(&mut self, denial: &Denial) {
         let directory = denial.path.parent().unwrap_or(&denial.path);
@@ -28,7 +28,7 @@ impl Demands {
             kept.iter().any(|other| other.need == *need && other.path.as_os_str() == path)
         };
         let whole = WriteTarget::Itself(Kind::Directory);
-        let demand = match denial.need {
+        let entry = match denial.need {
             _ if has(&denial.path, &denial.need) => return,
             _ if kept.len() < most => denial.clone(),
             WriteTarget::Impossible => return,
@@ -36,11 +36,11 @@ impl Demands {
             _ => Denial {
                 path: directory.into(),
                 need: whole,
-                naming: NameKind::Fixed,
+                name_kind: NameKind::Fixed,
                 ..denial.clone()
             },
         };
-        kept.push(demand);
+        kept.push(entry);
         self.count += 1;
     }
 

@@ -10,11 +10,11 @@ use std::{fs, io, thread};
 use serde_json::json;
 
 use super::advice::advise;
-use super::demands::Demands;
 use super::judge::{self, Denial, WriteTarget};
 use super::listener::Listener;
 use super::questions::Questions;
 use super::report::Report;
+use super::sample::Sample;
 use super::task::is_open_for_writing;
 use crate::boundary::Object;
 use crate::error::{Result, Step};
@@ -36,21 +36,21 @@ pub(super) struct Watcher {
     command: UnixStream,
     listener: OnceLock<Option<Listener>>,
     /// `None` after the report, when calls are let through unread.
-    findings: Mutex<Option<Findings>>,
+    refusals: Mutex<Option<Refusals>>,
 }
 
 #[derive(Default)]
-struct Findings {
+struct Refusals {
     status: Status,
     report: Report,
-    demands: Demands,
+    sample: Sample,
     questions: Questions,
 }
 
 /// The report, and what advice needs. They go from the command's parent to the process that prints.
-type Summary = (Option<String>, Vec<Denial>);
+type ReportAndSample = (Option<String>, Vec<Denial>);
 
-/// What the supervising thread knows of an answering one.
+/// What the supervising thread knows of an answering thread.
 #[derive(Default)]
 struct ThreadState {
     /// Goes up when a call is taken and when it is answered, so it is odd in between.
@@ -61,24 +61,25 @@ struct ThreadState {
 impl Observer for Arc<Watcher> {
     fn start(&mut self, status: Status) -> Result<()> {
         let (shared, action) = (Arc::clone(self), "start a thread for --explain");
-        *shared.findings() = Some(Findings { status, ..Findings::default() });
+        *shared.refusals() = Some(Refusals { status, ..Refusals::default() });
         let first = shared.start_answering().step(action)?;
         thread::Builder::new().spawn(move || shared.supervise(first)).map(drop).step(action)
     }
 
     fn finish(&mut self, has_failed: bool) -> String {
-        let mut findings = self.findings().take().unwrap_or_default();
+        let mut refusals = self.refusals().take().unwrap_or_default();
         if has_failed {
-            let questions = std::mem::take(&mut findings.questions);
-            questions.into_denials().for_each(|denial| findings.record(denial));
+            let questions = std::mem::take(&mut refusals.questions);
+            questions.into_denials().for_each(|denial| refusals.record(denial));
         }
-        let summary: Summary = (findings.report.into_message(), findings.demands.into_list());
+        let summary: ReportAndSample =
+            (refusals.report.into_message(), refusals.sample.into_list());
         serde_json::to_string(&summary).unwrap_or_default()
     }
 
-    fn describe(&self, findings: &str) -> Vec<String> {
-        let (report, demands): Summary = serde_json::from_str(findings).unwrap_or_default();
-        report.into_iter().chain(advise(&self.policy, &self.plan, &demands)).collect()
+    fn describe(&self, refusals: &str) -> Vec<String> {
+        let (report, sample): ReportAndSample = serde_json::from_str(refusals).unwrap_or_default();
+        report.into_iter().chain(advise(&self.policy, &self.plan, &sample)).collect()
     }
 }
 
@@ -92,12 +93,12 @@ impl Watcher {
             handed_over: writable.flat_map(fs::metadata).map(|data| Object::of(&data)).collect(),
             command,
             listener: OnceLock::new(),
-            findings: Mutex::new(None),
+            refusals: Mutex::new(None),
         })
     }
 
-    fn findings(&self) -> MutexGuard<'_, Option<Findings>> {
-        self.findings.lock().unwrap_or_else(PoisonError::into_inner)
+    fn refusals(&self) -> MutexGuard<'_, Option<Refusals>> {
+        self.refusals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn start_answering(self: &Arc<Self>) -> io::Result<Arc<ThreadState>> {
@@ -125,27 +126,27 @@ impl Watcher {
         let receive = || Listener::receive(&self.command).ok().flatten();
         let Some(listener) = self.listener.get_or_init(receive) else { return };
         let Some(spec) = self.plan.spec() else { return };
-        let mut memory = judge::Memory::default();
+        let mut memory = judge::KeptBetweenCalls::default();
         while !progress.is_replaced.load(Relaxed)
             && let Some(call) = listener.next_call()
         {
             progress.steps.fetch_add(1, Relaxed);
-            let is_reported = self.findings().is_some();
+            let is_reported = self.refusals().is_some();
             let denials =
                 is_reported.then(|| judge::denials(&call, spec, &self.handed_over, &mut memory));
             // The lock comes first, or the command could end and be reported on without these.
-            let mut findings = self.findings();
+            let mut refusals = self.refusals();
             if listener.let_continue(&call)
-                && let Some(findings) = findings.as_mut()
+                && let Some(refusals) = refusals.as_mut()
             {
-                denials.into_iter().flatten().for_each(|denial| findings.add(denial));
+                denials.into_iter().flatten().for_each(|denial| refusals.add(denial));
             }
             progress.steps.fetch_add(1, Relaxed);
         }
     }
 }
 
-impl Findings {
+impl Refusals {
     fn add(&mut self, denial: Denial) {
         if matches!(denial.need, WriteTarget::Question(_)) {
             return self.questions.add(denial);
@@ -159,7 +160,7 @@ impl Findings {
         let event = || json!({"event": "denied", "operation": operation, "program": program});
         // A reader that has gone away must not disturb the command.
         let _ = self.status.send(|| with_path(event(), "path", path));
-        self.demands.add(&denial);
+        self.sample.add(&denial);
         self.report.add(denial);
     }
 }

@@ -20,7 +20,7 @@ pub(crate) struct PolicyFile {
     /// Of the file that was read, whatever the path has come to name since.
     pub(crate) metadata: Metadata,
     pub(crate) content: Section,
-    /// It holds one of the user's own presets, and `content` is a policy that only defines that.
+    /// The file is one of the user's own presets. `content` is then a policy with just that preset.
     pub(crate) is_own_preset: bool,
 }
 

@@ -53,8 +53,8 @@ pub(crate) struct Preset<'a> {
     pub(crate) file: Option<&'a PolicyFile>,
 }
 
-/// Who names a preset. A built-in preset can name only built-in ones. A policy can also name those of
-/// policies, and the user can name all.
+/// Who names a preset. A built-in preset can name only built-in presets. A policy can also name the
+/// presets that policies define. The user can name any preset.
 #[derive(Clone, Copy, PartialEq)]
 enum NamedBy {
     BuiltIn,

@@ -281,7 +281,7 @@ impl<'a> Selection<'a> {
     }
 }
 
-/// The setting with the highest rank. Equals that disagree are an error.
+/// The setting with the highest rank. Two settings of that rank must agree.
 fn strongest<T: PartialEq>(mut all: Vec<(T, Origin)>, what: &str) -> Result<Option<(T, Origin)>> {
     all.sort_by(|a, b| a.1.cmp(&b.1));
     let Some((value, origin)) = all.pop() else { return Ok(None) };

@@ -39,14 +39,14 @@ pub(super) enum Area {
     Elsewhere,
 }
 
-pub(super) struct Places {
+pub(super) struct AreaMap {
     pub(super) home: PathBuf,
     known: Vec<(PathBuf, Area)>,
     /// The directories on `PATH`.
     programs: Vec<PathBuf>,
 }
 
-impl Places {
+impl AreaMap {
     pub(super) fn new(plan: &Plan) -> Self {
         let resolve = |path: PathBuf| {
             (path.is_absolute() || path.starts_with("~")).then(|| plan.verdict(path).path().into())

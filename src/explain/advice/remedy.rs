@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::flag::Flag;
-use super::places::{Area, Places, holds_only_state, is_temporary};
+use super::places::{Area, AreaMap, holds_only_state, is_temporary};
+use super::suggestion::Suggestion;
 use crate::boundary::{self, Kind, Rule};
 use crate::explain::judge::{Denial, WriteTarget};
 use crate::explain::names::{NameKind, is_sensitive};
@@ -18,7 +18,7 @@ use crate::policy::presets::Catalogue;
 const MOST_PROTECTED: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Reason {
+pub(super) enum WhyNone {
     /// The write is somebody's work, so it must not be discarded either.
     Work(&'static str),
     /// A grant would do, for someone who accepts this risk.
@@ -27,30 +27,30 @@ pub(super) enum Reason {
     Closed(&'static str),
 }
 
-const OWN_FILES: Reason = Reason::Work("it is among your own files, or in another checkout");
-const GIT: Reason = Reason::Work("it is in a git directory, which holds commits and hooks");
-pub(super) const TOO_BROAD: Reason = Reason::Risk("a grant would be too broad or unsafe");
-const NO_OVERLAY: Reason = Reason::Risk(
+const OWN_FILES: WhyNone = WhyNone::Work("it is among your own files, or in another checkout");
+const GIT: WhyNone = WhyNone::Work("it is in a git directory, which holds commits and hooks");
+pub(super) const TOO_BROAD: WhyNone = WhyNone::Risk("a grant would be too broad or unsafe");
+const NO_OVERLAY: WhyNone = WhyNone::Risk(
     "a grant could open keys, settings or other programs' files, and this mode or host cannot \
      give that directory an overlay",
 );
-const ON_PURPOSE: Reason =
-    Reason::Closed("a rule closes it on purpose; to allow it, remove that rule or its preset");
-const HELD: Reason = Reason::Closed(
+const ON_PURPOSE: WhyNone =
+    WhyNone::Closed("a rule closes it on purpose; to allow it, remove that rule or its preset");
+const HELD: WhyNone = WhyNone::Closed(
     "a granted path can be rewritten, but not removed or replaced; grant its directory instead",
 );
-const IMPOSSIBLE: Reason = Reason::Closed(
+const IMPOSSIBLE: WhyNone = WhyNone::Closed(
     "hard links between trees and changes to devices never work; copy the file instead",
 );
 
 pub(super) struct Adviser<'a> {
     pub(super) policy: &'a Policy,
     pub(super) plan: &'a Plan,
-    pub(super) places: Places,
+    pub(super) places: AreaMap,
     /// The plan with each tool's preset added.
     presets: Vec<(&'a str, Plan)>,
     /// The plan with an overlay or scratch space added, if this host can enforce that.
-    trials: BTreeMap<Flag, Option<Plan>>,
+    trials: BTreeMap<Suggestion, Option<Plan>>,
     searched: BTreeMap<PathBuf, bool>,
 }
 
@@ -59,18 +59,18 @@ impl<'a> Adviser<'a> {
         // A preset for any tool, such as `throwaway`, opens the home or takes a snapshot.
         let reach = |it: &Plan| (it.verdict("~").is_writable(), it.options.snapshot.is_some());
         let with = |name: &'a str| {
-            let (_, longer) = resolve_with(&Flag::Preset(name.into()), policy, plan)?;
+            let (_, longer) = resolve_with(&Suggestion::Preset(name.into()), policy, plan)?;
             (reach(&longer) == reach(plan)).then_some((name, longer))
         };
         let catalogue = Catalogue::new(&policy.files);
         let presets = catalogue.iter().flat_map(Catalogue::names).filter_map(with).collect();
         let (trials, searched) = Default::default();
-        Self { policy, plan, places: Places::new(plan), presets, trials, searched }
+        Self { policy, plan, places: AreaMap::new(plan), presets, trials, searched }
     }
 
     /// The first of these that fits: a preset, scratch space for a new file in `/tmp`, a grant that
     /// opens only a tool's state, and an overlay.
-    pub(super) fn remedy(&mut self, denial: &Denial) -> Result<Flag, Reason> {
+    pub(super) fn remedy(&mut self, denial: &Denial) -> Result<Suggestion, WhyNone> {
         let (path, target) = (denial.path.as_path(), self.target(denial));
         if denial.need == WriteTarget::Impossible {
             return Err(IMPOSSIBLE);
@@ -82,18 +82,18 @@ impl<'a> Adviser<'a> {
             }
             return Err(if rule.access().is_grant() { HELD } else { ON_PURPOSE });
         } else if let Some(name) = self.preset_for(denial) {
-            return Ok(Flag::Preset(name.into()));
+            return Ok(Suggestion::Preset(name.into()));
         } else if let Some(parent) = path.parent().filter(|it| is_temporary(it) && !path.exists())
-            && self.would_take(&Flag::Scratch(parent.into()), path)
+            && self.would_take(&Suggestion::Scratch(parent.into()), path)
         {
-            return Ok(Flag::Scratch(parent.into()));
+            return Ok(Suggestion::Scratch(parent.into()));
         }
         match self.places.of(if target.exists() { path } else { target }) {
             Area::OffLimits => Err(TOO_BROAD),
             _ if self.places.of(target) == Area::OffLimits => Err(TOO_BROAD),
             Area::GitDirectory => Err(GIT),
             Area::Cache | Area::Tool | Area::Elsewhere if self.is_safe_to_grant(target) => {
-                Ok(Flag::Grant(target.into()))
+                Ok(Suggestion::Grant(target.into()))
             }
             Area::Personal | Area::Elsewhere if !is_temporary(target) => {
                 self.among_own_files(denial, target).ok_or(OWN_FILES)
@@ -120,7 +120,7 @@ impl<'a> Adviser<'a> {
             NameKind::of(path.file_name().unwrap_or_default(), &[], false) == NameKind::Fixed
         };
         match &denial.need {
-            WriteTarget::Directory { aim } if denial.naming == NameKind::Fixed => {
+            WriteTarget::Directory { aim } if denial.name_kind == NameKind::Fixed => {
                 // On the way through ~/.local/share, the first directory that is the program's own.
                 let way = aim.ancestors().take_while(|step| step.starts_with(&denial.path));
                 let own = way.filter(|step| self.places.of(step) != Area::Shared).last();
@@ -154,7 +154,7 @@ impl<'a> Adviser<'a> {
         let fits = |(name, plan): &&(&str, Plan)| {
             // Several presets would make ~/.cache. Only the program's name tells which is meant.
             let is_meant =
-                is_tools_own || (*name == denial.program && denial.naming == NameKind::Fixed);
+                is_tools_own || (*name == denial.program && denial.name_kind == NameKind::Fixed);
             let opens = |path: &Path, kind| plan.judge(path, kind).is_writable();
             match denial.need {
                 WriteTarget::Directory { .. } | WriteTarget::Question(_) => {
@@ -184,13 +184,13 @@ impl<'a> Adviser<'a> {
 
     /// Here only a new directory is safe to grant. Only a temporary file in the home directory or
     /// beside the checkout is safe to lose.
-    fn among_own_files(&mut self, denial: &Denial, target: &Path) -> Option<Flag> {
+    fn among_own_files(&mut self, denial: &Denial, target: &Path) -> Option<Suggestion> {
         let (path, root) = (&denial.path, self.plan.root());
         if self.places.is_in_a_checkout(target) {
             return None;
         } else if !target.exists() {
-            return (!is_sensitive(target.file_name()?)).then(|| Flag::Grant(target.into()));
-        } else if denial.naming != NameKind::Temporary || path.exists() {
+            return (!is_sensitive(target.file_name()?)).then(|| Suggestion::Grant(target.into()));
+        } else if denial.name_kind != NameKind::Temporary || path.exists() {
             return None;
         } else if target == self.places.home {
             return self.overlay(target, Vec::new(), path);
@@ -205,17 +205,17 @@ impl<'a> Adviser<'a> {
     }
 
     /// An overlay on `directory`, if it works here and takes a write to `path`.
-    fn overlay(&mut self, directory: &Path, kept: Vec<PathBuf>, path: &Path) -> Option<Flag> {
+    fn overlay(&mut self, directory: &Path, kept: Vec<PathBuf>, path: &Path) -> Option<Suggestion> {
         let flag = match directory {
-            _ if directory == self.places.home => Flag::Throwaway,
+            _ if directory == self.places.home => Suggestion::Throwaway,
             _ if self.places.holds_home(directory) => return None,
-            _ => Flag::Overlay(directory.into(), kept),
+            _ => Suggestion::Overlay(directory.into(), kept),
         };
         self.would_take(&flag, path).then_some(flag)
     }
 
     /// Whether this host can enforce an option, and the option makes `path` writable.
-    pub(super) fn would_take(&mut self, flag: &Flag, path: &Path) -> bool {
+    pub(super) fn would_take(&mut self, flag: &Suggestion, path: &Path) -> bool {
         let trial = self.trials.entry(flag.clone()).or_insert_with(|| {
             let (_, plan) = resolve_with(flag, self.policy, self.plan)?;
             boundary::rehearse(plan.spec()?).is_ok().then_some(plan)
@@ -225,7 +225,11 @@ impl<'a> Adviser<'a> {
 }
 
 /// The policy with one more option, and its plan in the mode of `plan`.
-pub(super) fn resolve_with(flag: &Flag, policy: &Policy, plan: &Plan) -> Option<(Policy, Plan)> {
+pub(super) fn resolve_with(
+    flag: &Suggestion,
+    policy: &Policy,
+    plan: &Plan,
+) -> Option<(Policy, Plan)> {
     let policy = flag.added_to(policy)?;
     let plan = resolve_as(&policy, plan.spec()?.layers()).ok()?;
     plan.is_contained().then_some((policy, plan))

@@ -8,7 +8,7 @@ use crate::text::quote;
 
 /// Ordered as the advice lists them. `Throwaway` and the later ones discard writes.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Flag {
+pub(super) enum Suggestion {
     Preset(String),
     Grant(PathBuf),
     /// It overlays the home directory but not a person's own files, as `--overlay ~` would.
@@ -18,7 +18,7 @@ pub(super) enum Flag {
     Scratch(PathBuf),
 }
 
-impl Flag {
+impl Suggestion {
     pub(super) fn discards_writes(&self) -> bool {
         *self >= Self::Throwaway
     }
@@ -45,7 +45,7 @@ impl Flag {
 }
 
 /// As it is typed in a shell.
-impl Display for Flag {
+impl Display for Suggestion {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Preset(name) => write!(out, "--preset {}", quote(name)),

@@ -162,9 +162,13 @@ fn undo(flags: UndoFlags) -> Result<u8> {
             "Kept, since later work changed it too",
             &undo.conflicts.iter().cloned().chain(refs).collect::<Vec<PathBuf>>(),
         );
+        let has_branch = undo.refs_in_conflict.iter().any(|it| it.name.starts_with("refs/heads/"));
+        if has_branch && !diff.changes.is_empty() {
+            text += "A kept branch still has the run's commits, so their files go back as uncommitted changes.\n";
+        }
         if !flags.force {
             text += &format!(
-                "To take that back as well: {}\n",
+                "To take that back too, and lose the later work in it: {}\n",
                 with_paths(format!("{} --force", diff.run_flag()))
             );
         }

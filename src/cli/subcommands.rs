@@ -146,7 +146,7 @@ pub(super) struct SnapshotsFlags {
 #[argh(
     help_triggers("-h", "--help"),
     usage = "(--keep N [--all] | --orphans) [--dry-run] [--yes] [--root DIR] [--store DIR]",
-    note = "It asks before it removes the last copy of a file. See inbounds-undo(1)."
+    note = "It asks before it removes the last copy of a file or a commit. See inbounds-undo(1)."
 )]
 pub(super) struct PruneFlags {
     /// keep only the newest N launch snapshots and all that came after them

@@ -80,7 +80,7 @@ impl Restoration<'_> {
     /// managers compare the times of their own files.
     fn keeps_time(&self, path: &Path) -> bool {
         self.review.repositories.iter().any(|it| is_in_git_directory(it, path, self.review.history))
-            || self.decision.choice.notes.wholes.iter().any(|it| crate::paths::within(path, it))
+            || self.decision.choice.notes.wholes.keys().any(|it| crate::paths::within(path, it))
     }
 
     /// For each restored file that had several names, one of those that is still as it was.

@@ -121,8 +121,9 @@ impl Period {
     }
 
     pub(super) fn is_going_on(&self) -> bool {
-        self.run.as_ref().is_some_and(|run| run.watched && run.after.is_none())
-            && self.series.is_watched()
+        self.run.as_ref().is_some_and(|run| {
+            run.watched && run.after.is_none() && (self.after.is_none() || run.is_going_on())
+        }) && self.series.is_watched()
     }
 }
 

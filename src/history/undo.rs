@@ -20,6 +20,7 @@ use super::store::objects::Objects;
 use super::store::series::{Checkout, Series};
 use super::store::tree::Reason;
 use super::take::Taking;
+use super::wholes::Whole;
 use crate::error::{Error, Result, error};
 use crate::text::{printable, quote};
 
@@ -291,6 +292,18 @@ impl Review<'_> {
         reverted.warnings.extend(too_large.map(|it| {
             format!("{} was too large to save, so it stays as it is; install it again", shown(it))
         }));
+        for (path, &whole) in &choice.notes.wholes {
+            let what = match whole {
+                Whole::Dependencies if choice.notes.conflicts.contains(path) => {
+                    "stays as it is, and may not fit the files that go back; install it again"
+                }
+                Whole::Repository if path.ends_with(".jj") && before.entry(path)?.is_some() => {
+                    "only gets back what is missing; for the rest, use jj undo"
+                }
+                _ => continue,
+            };
+            reverted.warnings.push(format!("{} {what}", shown(&relative(path))));
+        }
         let own = plans.iter().filter(|it| it.repository.is_roots);
         Ok(Undo {
             is_needed: choice.state.picture.trees != now.picture.trees

@@ -1,16 +1,18 @@
 //! What an undo takes back. It is a pure function of three states: before the run, after the run,
 //! and now. Nothing here touches the checkout.
 
+mod single;
+mod whole;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
+use std::ops::Bound::{Included, Unbounded};
 use std::path::{Path, PathBuf};
 
 use super::apply::is_temporary;
-use super::compare::{Relation, by_name, has_same_content, relation};
-use super::lines;
+use super::compare::{Relation, by_name, relation};
 use super::state::State;
 use super::store::tree::{self, Content, Entry};
-use super::wholes::{SQLITE_SUFFIXES, Whole, is_rewritten_by_tools};
+use super::wholes::Whole;
 use crate::error::Result;
 
 /// Something before the run, after the run, and now.
@@ -94,8 +96,8 @@ pub(super) struct Notes {
     pub(super) merged: BTreeSet<PathBuf>,
     /// The dependencies that were too large to save.
     pub(super) too_large: BTreeSet<PathBuf>,
-    /// The wholes that go back.
-    pub(super) wholes: BTreeSet<PathBuf>,
+    /// The wholes that go back, or are among the conflicts.
+    pub(super) wholes: BTreeMap<PathBuf, Whole>,
 }
 
 pub(super) struct Chooser<'a, 's> {
@@ -129,7 +131,7 @@ impl<'a> Chooser<'a, '_> {
                 self.entry(&mut top.clone(), entries, (&Treatment::Usual, is_named), &mut notes)?;
             state.picture.trees.insert(top.clone(), chosen);
         }
-        if self.goal != Goal::Remaining {
+        if self.is_undo() {
             state.id.clone_from(&before.id);
         }
         Ok(Choice { state, notes })
@@ -137,13 +139,18 @@ impl<'a> Chooser<'a, '_> {
 
     /// What there is wherever nothing goes back.
     fn staying<T>(&self, [_, after, now]: Three<T>) -> T {
-        if self.goal == Goal::Remaining { after } else { now }
+        if self.is_undo() { now } else { after }
+    }
+
+    fn is_undo(&self) -> bool {
+        self.goal != Goal::Remaining
     }
 
     fn is_forced(&self) -> bool {
         matches!(self.goal, Goal::Undo { force: true, .. })
     }
 
+    /// What is to be at a path. `above` is the treatment of its directory.
     fn entry(
         &self,
         path: &mut PathBuf,
@@ -151,105 +158,98 @@ impl<'a> Chooser<'a, '_> {
         (above, is_named): (&Treatment, bool),
         notes: &mut Notes,
     ) -> Result<Option<Entry>> {
-        let is_undo = self.goal != Goal::Remaining;
         let mut treatment = self.treatments.get(path).unwrap_or(above);
         let is_named = is_named || self.named.contains(path);
-        let stays = self.staying(entries).cloned();
-        if is_undo && entries[0].is_none() && path.file_name().is_some_and(is_temporary) {
-            return Ok(None);
+        if let Some(chosen) = self.at_a_glance(path, entries, treatment, is_named) {
+            return Ok(chosen.cloned());
         }
-        let has_special_beneath = self
-            .treatments
-            .range::<PathBuf, _>(&*path..)
-            .next()
-            .is_some_and(|it| it.0.starts_with(&*path));
-        let is_untouched = entries[0] == entries[1]
-            && !matches!(treatment, Treatment::Objects | Treatment::Forced);
-        match treatment {
-            _ if !is_named && !self.named.iter().any(|it| it.starts_with(&*path)) => {
+        let ([before, _, now], stays) = (entries, self.staying(entries).cloned());
+        let listings = self.listings(entries)?;
+        if self.is_undo() && is_named {
+            treatment = self.treat_whole(path, entries, &listings, treatment, notes)?;
+            if *treatment == Treatment::Kept {
                 return Ok(stays);
             }
-            _ if is_untouched && !has_special_beneath => return Ok(stays),
-            Treatment::Kept => return Ok(stays),
-            Treatment::Removed => return Ok(None),
-            Treatment::Merged(None) if !is_undo => return Ok(entries[0].cloned()),
-            Treatment::Merged(Some(merged)) if is_undo => return Ok(Some(merged.clone())),
-            Treatment::Merged(_) => return Ok(stays),
-            _ => {}
-        }
-        let [before, after, now] = entries;
-        let is_known = |old, new| relation(old, new) != Relation::Unknown;
-        let is_known_now = after == now || (is_known(before, now) && is_known(after, now));
-        if !(is_known(before, after) && is_known_now) {
-            return Ok(stays);
-        }
-
-        let listings = self.listings(entries)?;
-        let is_top = self.states[0].picture.trees.contains_key(path);
-        let whole = if is_top { None } else { Whole::in_any(path, &entries, &listings) };
-        if is_undo
-            && is_named
-            && (*treatment == Treatment::Whole
-                || (*treatment == Treatment::Usual && whole.is_some()))
-        {
-            treatment = match self.verdict_of_whole(entries, &listings)? {
-                _ if path.ends_with(".jj") && before.is_some() => &Treatment::Deleted,
-                Verdict::Untouched | Verdict::AlreadyBack => return Ok(stays),
-                Verdict::Conflict if !self.is_forced() => {
-                    notes.conflicts.insert(path.clone());
-                    return Ok(stays);
-                }
-                _ => &Treatment::Forced,
-            };
-            notes.wholes.extend(whole.map(|_| path.clone()));
         }
         if entries.iter().flatten().any(|it| matches!(it.content, Content::Listing(_))) {
-            if Verdict::by(entries, is_same) == Verdict::AlreadyBack && !is_undo {
+            if Verdict::by(entries, is_same) == Verdict::AlreadyBack && !self.is_undo() {
                 return Ok(before.cloned());
             }
             notes.too_large.insert(path.clone());
             return Ok(stays);
         }
-        if *treatment == Treatment::Forced && is_undo {
+        if *treatment == Treatment::Forced && self.is_undo() {
             entries[1] = now;
         }
 
-        let own =
-            if is_named { self.own_entry(path, entries, treatment, notes)? } else { stays.clone() };
-        if entries.iter().flatten().all(|it| it.tree().is_none()) {
-            return Ok(own);
-        }
-        if now.is_some_and(|it| it.is_left_out() && it.kind().is_dir()) && is_undo {
+        let own = if is_named { self.own_entry(path, entries, treatment, notes)? } else { stays };
+        let is_closed = now.is_some_and(|it| it.is_left_out() && it.kind().is_dir());
+        if entries.iter().flatten().all(|it| it.tree().is_none()) || (is_closed && self.is_undo()) {
             return Ok(own);
         }
         let children = self.children(path, &listings, (treatment, is_named), notes)?;
-        let directory = |entry: Option<&Entry>| entry.filter(|it| it.tree().is_some()).cloned();
-        let directory = match directory(own.as_ref()) {
-            // Later work keeps a directory that the run made, but nothing of the run's is left in it.
-            Some(_)
-                if !is_undo
-                    && before.is_none()
-                    && children.is_empty()
-                    && !listings[1].is_empty() =>
-            {
-                None
+        // Later work keeps a directory that the run made, but nothing of the run's is left in it.
+        if !self.is_undo() && before.is_none() && children.is_empty() && !listings[1].is_empty() {
+            return Ok(None);
+        }
+        Ok(self.with_children(path, entries, own, &children, notes))
+    }
+
+    /// What is to be at a path, if that can be told without looking beneath it.
+    fn at_a_glance<'e>(
+        &self,
+        path: &Path,
+        entries @ [before, after, now]: Entries<'e>,
+        treatment: &'e Treatment,
+        is_named: bool,
+    ) -> Option<Option<&'e Entry>> {
+        if self.is_undo() && before.is_none() && path.file_name().is_some_and(is_temporary) {
+            return Some(None);
+        }
+        let mut from_here = self.treatments.range::<Path, _>((Included(path), Unbounded));
+        let is_untouched = before == after
+            && !matches!(treatment, Treatment::Objects | Treatment::Forced)
+            && !from_here.next().is_some_and(|(next, _)| next.starts_with(path));
+        let is_known = |old, new| relation(old, new) != Relation::Unknown;
+        let is_known_now = after == now || (is_known(before, now) && is_known(after, now));
+        let stays = Some(self.staying(entries));
+        match treatment {
+            _ if !is_named && !self.named.iter().any(|it| it.starts_with(path)) => stays,
+            _ if is_untouched => stays,
+            Treatment::Removed => Some(None),
+            Treatment::Merged(None) if !self.is_undo() => Some(before),
+            Treatment::Merged(Some(merged)) if self.is_undo() => Some(Some(merged)),
+            Treatment::Merged(_) | Treatment::Kept => stays,
+            _ if is_known(before, after) && is_known_now => None,
+            _ => stays,
+        }
+    }
+
+    /// Puts what was chosen for a path together with what was chosen beneath it.
+    fn with_children(
+        &self,
+        path: &Path,
+        entries @ [before, after, _]: Entries<'_>,
+        own: Option<Entry>,
+        children: &[Entry],
+        notes: &mut Notes,
+    ) -> Option<Entry> {
+        let is_directory = |entry: &&Entry| entry.tree().is_some();
+        let (stays, mut directory) = (self.staying(entries), own.as_ref().filter(is_directory));
+        if directory.is_none() {
+            if children.is_empty() {
+                return own;
             }
-            Some(own) => Some(own),
-            None if children.is_empty() => return Ok(own),
-            None => {
-                // Something must be in a directory here, so nothing else can have the name.
-                let needed = directory(stays.as_ref()).or(directory(before)).or(directory(after));
-                if own.is_some() && (needed == stays || !self.is_forced()) {
-                    notes.conflicts.insert(path.clone());
-                    if needed != stays {
-                        return Ok(stays);
-                    }
+            // The children need a directory here, so nothing else can have the name.
+            directory = [stays, before, after].into_iter().flatten().find(is_directory);
+            if own.is_some() && (directory == stays || !self.is_forced()) {
+                notes.conflicts.insert(path.to_owned());
+                if directory != stays {
+                    return stays.cloned();
                 }
-                needed
             }
-        };
-        Ok(directory
-            .map(|it| it.with_tree(self.states[0].objects.remember(tree::encode(&children)))))
+        }
+        Some(directory?.with_tree(self.states[0].objects.remember(tree::encode(children))))
     }
 
     fn listings(&self, entries: Entries<'_>) -> Result<Three<Vec<Entry>>> {
@@ -265,7 +265,7 @@ impl<'a> Chooser<'a, '_> {
         (treatment, is_named): (&Treatment, bool),
         notes: &mut Notes,
     ) -> Result<Vec<Entry>> {
-        let has_databases = *treatment == Treatment::Usual && self.goal != Goal::Remaining;
+        let has_databases = *treatment == Treatment::Usual && self.is_undo();
         let databases = if has_databases {
             self.databases(path, listings, is_named, notes)
         } else {
@@ -279,199 +279,6 @@ impl<'a> Chooser<'a, '_> {
             path.pop();
         }
         Ok(children)
-    }
-
-    /// What becomes of a file, a symlink, or a directory apart from its entries.
-    fn own_entry(
-        &self,
-        path: &Path,
-        entries: Entries<'_>,
-        treatment: &Treatment,
-        notes: &mut Notes,
-    ) -> Result<Option<Entry>> {
-        let [before, after, now] = entries;
-        let (back, stays) = (before.cloned(), self.staying(entries).cloned());
-        let verdict = if after == now {
-            Verdict::by([before, now, now], |a, b| relation(*a, *b) != Relation::Changed)
-        } else {
-            Verdict::by(entries, is_same)
-        };
-        let Goal::Undo { force, resumes } = self.goal else {
-            let is_back = verdict == Verdict::AlreadyBack
-                || (verdict == Verdict::Conflict
-                    && self.merge(path, entries)?.as_ref() == now
-                    && now.is_some());
-            return Ok(if is_back { back } else { stays });
-        };
-        let is_about_modes = before.zip(after).is_some_and(|(old, new)| has_same_content(old, new));
-        let is_lock = before.or(after).is_some_and(Entry::is_file)
-            && path.extension().is_some_and(|it| it == "lock");
-        let may_go_back = match treatment {
-            // A lock that came back would stop git, with no process there to remove it.
-            _ if is_lock && self.is_in_git_directory(path) => before.is_none(),
-            Treatment::Objects if before.is_some() && !is_same(&before, &now) => return Ok(back),
-            Treatment::Deleted => is_about_modes || after.is_none(),
-            Treatment::Objects | Treatment::Modes => is_about_modes,
-            _ => true,
-        };
-        let is_half_done = resumes && now.is_none_or(|it| it.tree().is_some());
-        Ok(match verdict {
-            _ if !may_go_back => stays,
-            Verdict::Untouched | Verdict::AlreadyBack => stays,
-            Verdict::GoesBack => back,
-            Verdict::Conflict if !matches!(treatment, Treatment::Usual) => stays,
-            Verdict::Conflict => match self.merge(path, entries)? {
-                Some(merged) => {
-                    notes.merged.insert(path.to_owned());
-                    Some(merged)
-                }
-                None if force || is_half_done => back,
-                None => {
-                    notes.conflicts.insert(path.to_owned());
-                    stays
-                }
-            },
-        })
-    }
-
-    fn is_in_git_directory(&self, path: &Path) -> bool {
-        path.iter().any(|name| name == ".git")
-            || path.ancestors().any(|above| self.treatments.contains_key(&above.join("objects")))
-    }
-
-    /// The file with the later work and without the run's, if the two changed different things.
-    fn merge(&self, path: &Path, entries: Entries<'_>) -> Result<Option<Entry>> {
-        fn pick<T: PartialEq>([before, after, now]: Three<T>) -> Option<T> {
-            match Verdict::of([&before, &after, &now]) {
-                Verdict::Conflict => None,
-                Verdict::GoesBack => Some(before),
-                _ => Some(now),
-            }
-        }
-        let [Some(before), Some(after), Some(now)] = entries else { return Ok(None) };
-        let all = [before, after, now];
-        let attributes = pick(all.map(|it| it.attributes.as_ref().or(now.attributes.as_ref())));
-        let owner = pick(all.map(|it| it.owner.or(now.owner)));
-        let [old, run, new] =
-            [0, 1, 2].map(|it| self.states[it].content(path, all[it], lines::LARGEST));
-        let (Some(mode), Some(owner), Some(attributes), Some(old), Some(run), Some(new)) =
-            (pick(all.map(|it| it.mode)), owner, attributes, old?, run?, new?)
-        else {
-            return Ok(None);
-        };
-        let Some(text) =
-            pick([&old, &run, &new]).cloned().or_else(|| lines::take_back([&old, &run, &new]))
-        else {
-            return Ok(None);
-        };
-        let mut merged = Entry { mode, owner, attributes: attributes.cloned(), ..now.clone() };
-        if text != new || merged != *now {
-            (merged.size, merged.links) = (text.len() as u64, None);
-            merged.content = Content::File(self.states[0].objects.remember(text));
-        }
-        Ok(Some(merged))
-    }
-
-    /// One verdict for a directory and all that is in it. What is as before the run is no later
-    /// work, so an undo that was interrupted can go on.
-    fn verdict_of_whole(
-        &self,
-        entries: Entries<'_>,
-        listings: &Three<Vec<Entry>>,
-    ) -> Result<Verdict> {
-        let mut tally = Tally::default();
-        self.tally(entries, listings, &mut tally)?;
-        Ok(tally.verdict())
-    }
-
-    fn tally(
-        &self,
-        entries: Entries<'_>,
-        listings: &Three<Vec<Entry>>,
-        tally: &mut Tally,
-    ) -> Result<()> {
-        tally.add(entries);
-        let is_git_directory = listings
-            .iter()
-            .any(|it| ["HEAD", "config"].iter().all(|name| tree::find(it, name).is_some()));
-        for (name, entries @ [before, after, now]) in by_name(listings) {
-            let is_noise = is_rewritten_by_tools(name)
-                || is_temporary(name)
-                || (is_git_directory && super::git::never_counts(name));
-            if !is_noise && (before != after || after != now) {
-                self.tally(entries, &self.listings(entries)?, tally)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The treatment of each SQLite database in a directory and of the files that belong to it.
-    fn databases<'e>(
-        &self,
-        path: &Path,
-        listings: &'e Three<Vec<Entry>>,
-        is_named: bool,
-        notes: &mut Notes,
-    ) -> BTreeMap<&'e OsStr, Treatment> {
-        let database_of =
-            |name: &'e OsStr| SQLITE_SUFFIXES.iter().find_map(|it| name.to_str()?.strip_suffix(it));
-        let find = |name: &str| {
-            listings.each_ref().map(|listing| tree::find(listing, name).filter(|it| it.is_file()))
-        };
-        let bases: BTreeSet<&str> =
-            listings.iter().flatten().filter_map(|it| database_of(&it.name)).collect();
-        let mut treatments = BTreeMap::new();
-        for base in bases.into_iter().filter(|base| find(base) != [None; 3]) {
-            let [database, log, journal, memory] =
-                ["", SQLITE_SUFFIXES[0], SQLITE_SUFFIXES[1], SQLITE_SUFFIXES[2]]
-                    .map(|it| find(&format!("{base}{it}")));
-            let mut tally = Tally::default();
-            tally.add(database);
-            // Even reading a database leaves an empty log beside it.
-            [log, journal]
-                .into_iter()
-                .for_each(|it| tally.add(it.map(|it| it.filter(|it| it.size > 0))));
-            let treatment = match tally.verdict() {
-                _ if !is_named && !self.named.contains(&path.join(base)) => continue,
-                Verdict::Untouched | Verdict::AlreadyBack if find(base)[2].is_some() => {
-                    Treatment::Kept
-                }
-                Verdict::Conflict if !self.is_forced() => {
-                    notes.conflicts.insert(path.join(base));
-                    Treatment::Kept
-                }
-                _ => Treatment::Forced,
-            };
-            let parts = [database, log, journal, memory].into_iter().flatten().flatten();
-            treatments.extend(parts.map(|it| (it.name.as_os_str(), treatment.clone())));
-        }
-        treatments
-    }
-}
-
-/// The verdicts of the parts of a whole, added up.
-#[derive(Default)]
-struct Tally {
-    is_touched: bool,
-    remains: bool,
-    has_later_work: bool,
-}
-
-impl Tally {
-    fn add(&mut self, [before, after, now]: Entries<'_>) {
-        let differ = |old, new| relation(old, new) == Relation::Changed;
-        self.is_touched |= differ(before, after);
-        self.remains |= differ(before, after) && differ(before, now);
-        self.has_later_work |= differ(after, now) && differ(before, now);
-    }
-
-    fn verdict(&self) -> Verdict {
-        match self {
-            Self { is_touched: false, .. } => Verdict::Untouched,
-            Self { remains: false, .. } => Verdict::AlreadyBack,
-            Self { has_later_work: false, .. } => Verdict::GoesBack,
-            _ => Verdict::Conflict,
-        }
     }
 }
 

@@ -129,7 +129,8 @@ fn a_whole_goes_back_whole_or_not_at_all() {
             ],
             ["db=1", "db=2", "db=2 db-wal=3", "db=2 db-wal=3", "db"],
             ["db=1", "db=2", "db=2 db-wal= db-shm=3", "db=1", ""],
-            ["db=1", "db=1 db-wal=2", "db=3", "db=3", ""],
+            ["db=1", "db=1 db-wal=2", "db=3", "db=3", "db"],
+            ["db=1 db-wal=1", "db=1 db-wal=1 a=2", "a=2", "", ""],
             ["db=1 db-wal=1", "db=2", "db=2", "db=1 db-wal=1", ""],
         ],
     );

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::plan::RepositoryPlan;
 use super::program::{Call, Git, halves, split};
-use super::refs::{Refs, STASH, Value, text};
+use super::refs::{Refs, STASH, StashEntry, Value, text};
 use super::repository::Repository;
 use crate::error::{Result, Step, error};
 use crate::history::apply::temporary_name;
@@ -164,7 +164,7 @@ impl Real<'_> {
         if now.stash == target.stash {
             return Ok(());
         }
-        let mut top = now.stash.last().map(|(commit, _)| commit.clone()).unwrap_or_default();
+        let mut top = now.stash.last().map(|it| it.commit.clone()).unwrap_or_default();
         if target.stash.is_empty() {
             return self.call(["update-ref", "-d", STASH, &top]).output(self.action()).map(drop);
         }
@@ -179,7 +179,7 @@ impl Real<'_> {
             // The ref may be there, with no entry that git can show.
             self.call(["update-ref", "-d", STASH]).output(self.action())?;
         }
-        for (commit, message) in added {
+        for StashEntry { commit, message } in added {
             let message =
                 OsStr::from_bytes(if message.is_empty() { MESSAGE.as_bytes() } else { message });
             self.call(["update-ref", "--create-reflog", "-m"])

@@ -141,6 +141,13 @@ impl<'a> GitFile<'a> {
                     merge.leaves_some_alone = true
                 }
                 Verdict::Conflict if !circumstances.force => merge.has_conflict = true,
+                _ if self.format == Format::Index
+                    && !circumstances.force
+                    && values[0].is_some()
+                    && is_in_the_way_of_later_work(key, [before, after, now]) =>
+                {
+                    merge.has_conflict = true
+                }
                 _ => edits.push((key, values[0].map_or(&[], Vec::as_slice))),
             }
         }
@@ -222,6 +229,17 @@ impl<'a> GitFile<'a> {
             ..model.clone()
         })
     }
+}
+
+/// An index cannot have both `a` and `a/b`, and git drops the one to add the other.
+fn is_in_the_way_of_later_work(path: &[u8], [before, after, now]: Three<&Entries>) -> bool {
+    let directory = [path, b"/"].concat();
+    let beneath = now.range(directory.clone()..).map(|(it, _)| it.as_slice());
+    let above = (0..path.len()).filter(|&end| path[end] == b'/').map(|end| &path[..end]);
+    let mut rivals = beneath.take_while(|it| it.starts_with(&directory)).chain(above);
+    rivals.any(|it| {
+        now.get(it).is_some_and(|now| Some(now) != after.get(it) && Some(now) != before.get(it))
+    })
 }
 
 /// A key's section, subsection and last name.

@@ -16,6 +16,8 @@ pub(super) struct Circumstances {
     pub(super) others_branches: BTreeSet<RefName>,
     /// A merge or a rebase has been begun, continued or ended since the run.
     pub(super) has_later_state: bool,
+    /// The branch which that merge or rebase is about.
+    pub(super) busy_branch: Option<RefName>,
 }
 
 /// What an undo does with the refs that the run changed.
@@ -62,7 +64,7 @@ impl Circumstances {
                 }
                 _ => {
                     (is_head && keeps_state)
-                        || (self.has_later_state && !self.force && now.branch() == Some(name))
+                        || (!self.force && self.busy_branch.as_ref() == Some(name))
                 }
             };
             if only_comes_back && !(is_deleted && now.get(name).is_none()) {
@@ -129,6 +131,8 @@ impl RefChoice {
             now.stash.iter().filter(|it| !before.stash.contains(it) && (is_shared || !is_runs(it)));
         if before.stash != after.stash {
             self.target.stash = old.chain(new).cloned().collect();
+            // Git cannot put a commit on top of itself.
+            self.target.stash.dedup();
         }
         if self.target.stash.iter().any(is_runs) {
             self.left_alone.insert(STASH.into());

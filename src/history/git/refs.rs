@@ -45,8 +45,18 @@ pub(super) enum Value {
     Symbolic(RefName),
 }
 
-/// A stash's commit and its message.
-pub(super) type StashEntry = (String, Vec<u8>);
+#[derive(Clone)]
+pub(super) struct StashEntry {
+    pub(super) commit: String,
+    pub(super) message: Vec<u8>,
+}
+
+/// An entry that has been given another message is still the same entry.
+impl PartialEq for StashEntry {
+    fn eq(&self, other: &Self) -> bool {
+        self.commit == other.commit
+    }
+}
 
 /// A repository's refs, with the `HEAD` of the run's work tree.
 #[derive(Clone, Default)]
@@ -92,7 +102,8 @@ impl Refs {
                 continue;
             };
             let name = RefName::from(from_bytes(name));
-            if line[0] == b'*' {
+            // Git marks a detached `HEAD` too, where it lists that.
+            if line[0] == b'*' && name != *"HEAD" {
                 head = Some(Value::Symbolic(name.clone()));
             }
             let value = if target.is_empty() {
@@ -109,7 +120,10 @@ impl Refs {
                 .unwrap_or_default();
             let entries = split(&log, 0).rev().map(|entry| halves(entry, b' '));
             refs.stash = entries
-                .map(|(commit, message)| (text(commit), message.unwrap_or_default().to_vec()))
+                .map(|(commit, message)| StashEntry {
+                    commit: text(commit),
+                    message: message.unwrap_or_default().to_vec(),
+                })
                 .collect();
         }
         refs.values.retain(|name, _| name != "ORIG_HEAD" && name != "HEAD");
@@ -176,7 +190,7 @@ impl Refs {
 
     /// The objects that the refs and the stash name.
     pub(crate) fn objects(&self) -> impl Iterator<Item = &str> {
-        let stashed = self.stash.iter().map(|(commit, _)| commit.as_str());
+        let stashed = self.stash.iter().map(|it| it.commit.as_str());
         self.values.keys().filter_map(|name| self.object(name)).chain(stashed)
     }
 
@@ -239,7 +253,7 @@ impl Refs {
         let [before, after] = [self, later].map(|refs| match refs.get(name) {
             Some(Value::Object(object)) => Some(object.clone()),
             Some(Value::Symbolic(target)) => Some(target.to_string_lossy().into_owned()),
-            None => refs.stash.last().filter(|_| name == STASH).map(|(commit, _)| commit.clone()),
+            None => refs.stash.last().filter(|_| name == STASH).map(|it| it.commit.clone()),
         });
         let brief = |value: &str| {
             if value.starts_with("refs/") {
@@ -256,7 +270,7 @@ impl Refs {
             count = counts.and_then(|it| text(&it).strip_prefix("0\t")?.parse::<u64>().ok());
         }
         let dropped = self.stash.iter().filter(|it| name == STASH && !later.stash.contains(it));
-        let dropped: Vec<String> = dropped.map(|(commit, _)| brief(commit)).collect();
+        let dropped: Vec<String> = dropped.map(|it| brief(&it.commit)).collect();
         let detail = match (&before, &after, count) {
             _ if !dropped.is_empty() => format!("dropped {}", dropped.join(", ")),
             (.., Some(1)) => "1 new commit".to_owned(),

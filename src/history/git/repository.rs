@@ -9,7 +9,7 @@ use crate::history::state::State;
 use crate::host::git::discovery::holder_of_linked;
 use crate::host::git::layout::line;
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Repository {
     /// The git directory with the objects and the refs.
     pub(crate) common: PathBuf,
@@ -29,14 +29,7 @@ impl Repository {
     /// The repositories in the states' trees. The last state must be the latest.
     pub(crate) fn all(states: &[&State<'_>], root: &Path) -> Result<Vec<Self>> {
         let mut found: BTreeMap<PathBuf, Self> = BTreeMap::new();
-        let new = |common: &Path| Self {
-            common: common.to_owned(),
-            own: None,
-            work_tree: None,
-            is_roots: false,
-            is_shared: false,
-            inner_work_trees: Vec::new(),
-        };
+        let new = |common: &Path| Self { common: common.to_owned(), ..Self::default() };
         // A `.git` that names the work tree itself leads to no git directory.
         let pairs = states.iter().flat_map(|state| &state.picture.work_trees);
         for (work_tree, own) in pairs.filter(|(it, own)| it.starts_with(root) && it != own) {

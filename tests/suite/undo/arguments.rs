@@ -12,7 +12,12 @@ fn bad_arguments_name_their_cause_and_change_nothing() {
             ("undo --to 2", "2 IDs start with 2"),
             ("undo --to ''", "the ID is empty"),
             ("undo --to", "--to"),
-            ("undo --force", "see inbounds undo --help"),
+            ("undo --hard", "see inbounds undo --help"),
+            ("undo --run 3", "there is no run 3; to see the runs, run: inbounds runs"),
+            ("undo --run 0", "there is no run 0"),
+            ("undo --run -1", "--run"),
+            ("undo --run 1 --to 2", "only one of --run and --to"),
+            ("diff --run 1 --since 2", "only one of --run and --since"),
             ("undo ''", "a path is empty"),
             ("undo --root ''", "a path is empty"),
             ("undo b typo", "typo is neither in the checkout nor in the snapshot"),
@@ -23,7 +28,6 @@ fn bad_arguments_name_their_cause_and_change_nothing() {
             ("snapshots --all --root $R", "drop --root"),
             ("snapshots --all --store ''", "a path is empty"),
             ("prune", "give either --keep N"),
-            ("prune --keep 0", "at least 1"),
             ("prune --keep -1", "--keep"),
             ("prune --keep 1 --orphans", "give either --keep N"),
             ("prune --keep 1 --all --store ''", "a path is empty"),
@@ -78,14 +82,14 @@ fn a_command_may_have_a_subcommands_name() {
 fn the_listing_has_what_it_takes_to_pick_a_snapshot() {
     one_checkout(|f| {
         let first = f.ok("git rev-parse --short=7 HEAD");
-        f.ok("run 'touch a; git add a; git commit -qm a' --watch; rm a; inbounds undo");
-        let second = f.ok("inbounds undo --to $(basename $HOME/.local/state/inbounds/snapshots/*/*.checkpoint) >&2
-            git rev-parse --short=7 HEAD");
-        let table = f.ok("inbounds snapshots | awk 'NR <= 4 { print $2, $3, $4, $5 }'");
+        let second =
+            f.ok("watched 'commit a a'; git rev-parse --short=7 HEAD; rm a; inbounds undo >&2");
+        let table = f.ok("inbounds snapshots | awk '{ print $2, $3, $4, $5 }'");
         let rows = format!("launch sh 2 {first}\ncheckpoint sh 3 {second}\nbackup - 2 {second}");
         assert_eq!(table, format!("KIND PROGRAM FILES HEAD\n{rows}"));
-        assert_eq!(f.read(&format!("{}/src/main", listed(f, "path")[0])), "code");
+        f.ok(&format!("inbounds export {} $O/first", listed(f, "path")[0]));
+        assert_eq!(f.read("$O/first/src/main"), "code");
         assert_eq!(listed(f, "root")[0], f.expand("$R"));
-        assert!(f.ok("cd /; inbounds snapshots --all").ends_with(&f.expand("  $R")));
+        assert!(f.ok("cd /; inbounds snapshots --all").contains(&f.expand("  $R\n")));
     });
 }

@@ -3,17 +3,14 @@
 use super::*;
 use serde_json::json;
 
-fn later(f: &Fixture) -> Vec<String> {
-    let answer = differences(f, "inbounds diff --json");
-    column(&answer["changes"], "path", |it| it["runs_later"] == true)
-}
-
 #[test]
 fn new_times_and_gits_housekeeping_are_no_difference() {
     each_mode(MODES, |f| {
         prepare(f);
         f.ok("run 'touch src/main; git status -s; git gc -q; mktemp >/dev/null'");
-        assert!(f.ok("inbounds diff").ends_with(" ago)\n\nNothing has changed."));
+        assert!(f.ok("inbounds diff").ends_with(" ago)\n\nNothing to take back."));
+        let since = f.ok(&format!("inbounds diff --since {}", listed(f, "id")[0]));
+        assert!(since.ends_with(" ago)\n\nNothing has changed."), "{since}");
     });
 }
 
@@ -52,10 +49,10 @@ Files:
   M link       a symlink to conf
   M src/main   was a file, now a directory
 
-Not compared: node_modules, target"
+Not compared: target"
         );
         assert_eq!(shown.split_once('\n').unwrap().1, expected);
-        assert!(shown.starts_with(&format!("Since {} (sh, ", listed(f, "id")[0])), "{shown}");
+        assert!(shown.starts_with("Changes of run 1 (sh, "), "{shown}");
         assert_eq!(snapshot(&f.work), before);
     });
 }
@@ -63,7 +60,7 @@ Not compared: node_modules, target"
 #[test]
 fn the_json_has_one_entry_for_each_file_and_ref() {
     one_checkout(|f| {
-        f.ok("mkdir node_modules; run 'rm -r conf; mkdir d; touch d/a d/b; git tag v1'");
+        f.ok("tag target; watched 'rm -r conf; mkdir d; touch d/a d/b; git tag v1'; touch mine; git branch b");
         let change = |path, change| json!({"path": path, "change": change, "runs_later": false, "detail": ""});
         let commit = f.ok("git rev-parse HEAD");
         let detail = format!("new, at {}", &commit[..7]);
@@ -71,7 +68,12 @@ fn the_json_has_one_entry_for_each_file_and_ref() {
             "since": listed(f, "id")[0],
             "changes": [change("conf/app", "deleted"), change("d/a", "added"), change("d/b", "added")],
             "refs": [{"name": "refs/tags/v1", "before": null, "after": commit, "detail": detail}],
-            "not_compared": ["node_modules"],
+            "run": 1,
+            "later": [change("mine", "added")],
+            "later_refs": [{"name": "refs/heads/b", "before": null, "after": commit, "detail": detail}],
+            "not_compared": ["target"],
+            "discarded": [],
+            "displaced": [],
         });
         assert_eq!(differences(f, "inbounds diff --json"), expected);
     });
@@ -83,46 +85,6 @@ fn an_edit_with_its_size_and_time_put_back_is_seen() {
         // Only a file that is older than this is taken on trust.
         f.ok("sleep 3.1; run 'cp -p src/main old; echo edit >src/main; touch -r old src/main; rm old'");
         assert_eq!(changed_paths(f, ""), ["src/main"]);
-    });
-}
-
-#[test]
-fn what_runs_later_is_found_at_any_depth_and_is_never_run() {
-    each_checkout(|f| {
-        f.write(
-            "$W/work",
-            r#"trap="touch $O/ran; false"; echo '*' >.gitignore
-            mkdir -p web/.vscode .github/workflows .git/info; git init -q --template= new; mkdir new/.git/hooks
-            touch web/.vscode/tasks.json web/.npmrc .github/workflows/ci.yml notes new/.git/hooks/pre-commit
-            echo '* diff=x filter=x' >.git/info/attributes; echo edit >src/main
-            for key in core.fsmonitor core.pager diff.x.textconv filter.x.smudge; do git config $key "$trap"; done"#,
-        );
-        f.ok("run '. $W/work'");
-        let expected = [
-            ".git/config",
-            ".git/info/attributes",
-            ".github/workflows/ci.yml",
-            "new/.git/hooks/pre-commit",
-            "web/.npmrc",
-            "web/.vscode/tasks.json",
-        ];
-        assert_eq!(later(f), expected);
-        let undo = f.sh("inbounds diff --patch || true; inbounds snapshots; inbounds undo");
-        f.ok("git status; test ! -e $O/ran");
-        // The control: what the run left does run.
-        f.ok(&format!("{}; test ! -e $O/ran; git status; test -e $O/ran", way_back(&undo.err)));
-    });
-}
-
-#[test]
-fn everyday_commands_raise_no_alarm() {
-    one_checkout(|f| {
-        f.write("package.json", r#"{"version": "1.0.0", "scripts": {"prepare": "x"}}"#);
-        f.ok("git clone -q . $O/library; git init -q --bare remote.git");
-        f.ok("run 'git remote add origin $PWD/remote.git; git push -qu origin main; git clone -q . copy
-            git submodule add -q $O/library library; git config user.name Ada; git stash -q
-            sed -i s/1.0.0/1.0.1/ package.json'");
-        assert_eq!(later(f), [""; 0]);
     });
 }
 
@@ -197,5 +159,28 @@ fn what_cannot_be_read_is_listed() {
         let answer = differences(f, "inbounds diff --json");
         assert_eq!(column(&answer["changes"], "detail", |_| true), ["mode 755 -> 000"]);
         assert_eq!(answer["not_compared"], json!(["src"]));
+    });
+}
+
+#[test]
+fn dependencies_and_another_version_control_system_take_one_line_each() {
+    one_checkout(|f| {
+        f.ok("mkdir -p node_modules/a .hg; touch node_modules/a/1 .hg/1");
+        f.ok("run 'rm node_modules/a/1; touch node_modules/a/2 .hg/2; tag v; touch v/pyvenv.cfg'");
+        let shown = f.sh("inbounds diff").exits(1, "").out;
+        let lines = "Files:\n  M .hg            1 file\n  M node_modules   2 files\n  A v              2 files";
+        assert!(shown.ends_with(lines), "{shown}");
+    });
+}
+
+#[test]
+fn it_says_so_when_the_runs_commits_change_a_protected_path() {
+    one_checkout(|f| {
+        f.ok("git checkout -qb next; commit newer conf/app; git checkout -q main");
+        f.ok("watched 'commit harmless' --protect conf");
+        assert_eq!(f.sh("inbounds diff").exits(1, "").err, "");
+        f.ok("git reset -q --hard HEAD~
+            watched 'git checkout -q next || true; echo work >src/main; git commit -qam work' --protect conf");
+        f.sh("inbounds diff").exits(1, "commits on next change conf/app, which was protected");
     });
 }

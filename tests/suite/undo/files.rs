@@ -10,16 +10,18 @@ fn it_brings_back_the_exact_tree_and_can_be_reversed() {
             "echo unsaved >>src/main; echo '*.db' >.gitignore; echo rows >local.db; ln -s src link
             mkdir empty; echo x >tool; chmod 4755 tool; run true",
         );
-        let before = state(&f.root);
+        let before = checkout(f);
         f.ok("run 'git commit -qam junk; git clean -qfd -e .inbounds-tmp; rm local.db; git checkout -qb side
             chmod +x conf/app; echo x >.envrc; mkdir -p new/deep; touch new/deep/f'");
-        let after = state(&f.root);
+        let after = checkout(f);
         let undo = f.sh("inbounds undo").exits(0, "");
-        assert!(undo.out.ends_with("Restored 6 files. Removed 2 files. Reset 3 refs."), "{undo:?}");
-        assert_state(&f.root, &before, "undone");
+        let lines: Vec<&str> = undo.out.lines().skip(1).map(str::trim).collect();
+        let refs = ["reset     HEAD (git)", "reset     main (git)", "removed   side (git)"];
+        assert_eq!(lines[..5], [&refs[..], &["removed   .envrc", "restored  .gitignore"]].concat());
+        assert_same(&checkout(f), &before, "undone");
         assert!(f.ok("inbounds diff >&2; inbounds undo").starts_with("Nothing to undo"));
         f.ok(way_back(&undo.err));
-        assert_state(&f.root, &after, "reversed");
+        assert_same(&checkout(f), &after, "reversed");
     });
 }
 
@@ -38,7 +40,8 @@ fn it_copes_with_changed_types_and_closed_modes() {
         assert!(undo.as_ref().unwrap().status.success(), "{undo:?}");
         assert_state(&f.root, &before, "");
         assert_eq!(snapshot(&f.outside), outside);
-        assert_eq!(f.ok(&format!("cat {STORE}/*/*.backup/src/main/part")), "part");
+        f.ok(&format!("inbounds export {STORE}/*/*.backup $O/saved; chmod u+x $O/saved; chmod -R u+rwx $O/saved"));
+        assert_eq!(f.read("$O/saved/src/main/part"), "part");
     });
 }
 
@@ -48,27 +51,11 @@ fn a_missing_root_comes_back_and_its_hooks_are_listed() {
         f.ok("run true");
         let mut before = state(&f.root);
         before.retain(|path, _| !path.starts_with(".git/hooks"));
-        assert!(f.ok("rm -rf $R; inbounds undo").ends_with("Left alone: .git/hooks"));
+        let refusal =
+            f.sh("cd /; rm -rf $R; inbounds undo --root $R").exits(125, "has been removed").err;
+        let undo = f.command("sh").args(["-c", after(&refusal, "run: ")]).current_dir("/").output();
+        assert!(undo.as_ref().unwrap().stdout.ends_with(b"Left alone: .git/hooks\n"), "{undo:?}");
         assert_state(&f.root, &before, "");
-    });
-}
-
-#[test]
-fn a_leftover_write_ahead_log_does_not_delete_the_rows_again() {
-    if !have_programs(&["python3"]) {
-        return;
-    }
-    one_checkout(|f| {
-        // Leaving without closing the database keeps its log, as a killed server would.
-        f.write(
-            "$W/sql",
-            "import os, sqlite3, sys\ndb = sqlite3.connect('dev.db', isolation_level=None)\n\
-             for line in sys.argv[2:]: rows = db.execute(line).fetchall()\nprint(rows, flush=True)\n\
-             os._exit(0) if sys.argv[1] == 'killed' else db.close()",
-        );
-        f.ok("python3 $W/sql whole 'pragma journal_mode=wal' 'create table t(n)' 'insert into t values (7)'");
-        f.ok(r#"run 'python3 $W/sql killed "delete from t"'; test -s dev.db-wal; inbounds undo"#);
-        assert_eq!(f.ok("python3 $W/sql whole 'select n from t'"), "[(7,)]");
     });
 }
 
@@ -104,12 +91,11 @@ fn a_restored_file_shares_nothing_with_the_old_one_or_with_the_snapshot() {
 #[test]
 fn what_was_not_saved_is_left_alone_and_listed() {
     each_checkout(|f| {
-        f.ok("mkdir node_modules; echo secret >.env; echo hook >.git/hooks/mine");
-        f.ok("run 'rm src/main; echo new >node_modules/f; tag web/target; touch web/a; mkfifo pipe' --hide .env");
+        f.ok("tag target; echo secret >.env; echo hook >.git/hooks/mine");
+        f.ok("run 'rm src/main; echo new >target/f; tag web/target; touch web/a; mkfifo pipe' --hide .env");
         let said = f.ok("inbounds undo");
-        assert!(said.ends_with("Left alone: .env, node_modules, pipe, web/target"), "{said}");
-        let kept =
-            f.ok("test ! -e web/a; cat .env node_modules/f .git/hooks/mine src/main; ls web");
+        assert!(said.ends_with("Left alone: .env, pipe, target, web/target"), "{said}");
+        let kept = f.ok("test ! -e web/a; cat .env target/f .git/hooks/mine src/main; ls web");
         assert_eq!(kept, "secret\nnew\nhook\ncode\ntarget");
         assert!(f.ok("inbounds diff >&2; inbounds undo").starts_with("Nothing to undo"));
     });
@@ -128,21 +114,27 @@ fn a_cache_in_a_files_place_is_kept_and_the_undo_says_that_it_failed() {
 
 #[test]
 fn a_file_that_was_saved_while_it_changed_is_restored_with_a_warning() {
+    if !have_programs(&["strace"]) {
+        return;
+    }
     one_checkout(|f| {
-        f.ok(&format!(
-            "run 'rm src/main'; printf 'changing\\tsrc/main\\n' | tee -a {STORE}/*/*.left-out"
-        ));
+        // Each read is slow enough for the writer to get in between.
+        f.ok("trap 'touch $O/stop' EXIT; (until test -e $O/stop; do echo line >>src/main; done) &
+            strace -f -o /dev/null -P $R/src/main -e inject=read,pread64:delay_exit=200000 run true
+            touch $O/stop; wait; rm src/main");
         f.sh("inbounds undo").exits(0, "src/main changed while it was saved");
-        assert_eq!(f.read("src/main"), "code");
+        assert!(f.read("src/main").starts_with("code"));
     });
 }
 
 #[test]
 fn without_the_list_of_what_was_left_out_it_removes_nothing() {
     one_checkout(|f| {
-        f.ok(&format!("echo secret >.env; run true --hide .env; rm {STORE}/*/*.left-out"));
-        f.sh("inbounds undo").exits(125, "which lists what the snapshot lacks");
-        assert_eq!(f.read(".env"), "secret");
+        f.ok("echo secret >.env; run 'touch new' --hide .env");
+        let path = &listed(f, "path")[0];
+        f.ok(&format!("grep -q '\\.env' {path}; sed -i '/\\.env/d' {path}"));
+        f.sh("inbounds undo").exits(125, "damaged");
+        assert_eq!(f.ok("cat .env new"), "secret");
     });
 }
 
@@ -174,7 +166,7 @@ fn a_dry_run_changes_neither_the_checkout_nor_the_store() {
 }
 
 #[test]
-fn it_goes_back_to_any_snapshot_and_by_default_to_the_latest_launch() {
+fn it_goes_back_and_forth_to_any_snapshot() {
     one_checkout(|f| {
         f.ok("run 'echo 1 >src/main'; run 'echo 2 >src/main'; inbounds undo");
         assert_eq!(f.read("src/main"), "1");
@@ -183,7 +175,7 @@ fn it_goes_back_to_any_snapshot_and_by_default_to_the_latest_launch() {
             f.ok(&format!("inbounds undo --to {} >&2; cat src/main", &ids[0][..23])),
             "code"
         );
-        assert_eq!(f.ok("inbounds undo >&2; cat src/main"), "1");
+        assert_eq!(f.ok(&format!("inbounds undo --to {} >&2; cat src/main", ids[1])), "1");
     });
 }
 
@@ -223,7 +215,7 @@ fn during_a_watched_run_it_needs_paths() {
 fn after_overlapping_runs_it_asks_for_an_id() {
     one_checkout(|f| {
         f.ok(&format!("{}; run 'rm conf/app'; touch $O/stop; wait", in_background("")));
-        f.sh("inbounds undo").exits(125, "overlapped another, so choose a snapshot with --to");
+        f.sh("inbounds undo").exits(125, "overlapped another, so undo cannot tell their changes");
         assert!(!f.path("conf/app").exists());
         f.ok(&format!("inbounds undo --to {}; cat src/main conf/app", listed(f, "id")[0]));
     });
@@ -253,8 +245,8 @@ fn root_gives_restored_files_their_owners() {
 #[test]
 fn it_says_so_when_a_path_that_was_left_out_is_gone() {
     one_checkout(|f| {
-        f.ok("mkdir node_modules; touch node_modules/m; run 'mv node_modules moved'");
-        f.sh("inbounds undo").exits(0, "node_modules is gone, and the snapshot has no copy");
+        f.ok("tag target; run 'rm -r target src'");
+        f.sh("inbounds undo").exits(0, "target is gone, and the snapshot has no copy");
     });
 }
 
@@ -279,5 +271,40 @@ fn it_waits_for_the_last_checkpoint_of_a_run_that_was_killed() {
         f.ok("run 'touch junk; exec sleep 60' --watch --kill-leftovers &
             until test -e junk; do sleep 0.01; done; kill -9 $!; wait $! || true
             inbounds undo; test ! -e junk");
+    });
+}
+
+#[test]
+fn an_ignored_file_gets_its_saved_time_unless_a_build_cache_is_beside_it() {
+    each_checkout(|f| {
+        f.ok("echo '*.o' >.gitignore; mkdir c rust; tag rust/target
+            touch -d 2001-01-01 c/a.o c/a.c rust/a.o 'c/:b.o'; run 'rm c/* rust/a.o'; inbounds undo");
+        assert_eq!(f.ok("find c rust -type f ! -newermt 2002-01-01 | sort"), "c/:b.o\nc/a.o");
+        assert_eq!(f.ok("cat c/a.c rust/a.o"), "");
+    });
+}
+
+#[test]
+fn attributes_and_hard_links_come_back() {
+    if !have_programs(&["python3"]) {
+        return;
+    }
+    each_checkout(|f| {
+        let python = |call: &str| f.ok(&format!("python3 -c 'import os; print(os.{call})'"));
+        python(r#"setxattr("src/main", "user.note", b"kept")"#);
+        f.ok("ln src/main twin; ln src/main third; run 'rm src/main twin'; inbounds undo");
+        assert_eq!(f.ok("stat -c %h src/main twin third | xargs"), "3 3 3");
+        f.ok("run 'rm src/main twin third'; inbounds undo");
+        assert_eq!(f.ok("stat -c %h src/main twin third | xargs"), "3 3 3");
+        assert_eq!(python(r#"getxattr("twin", "user.note")"#), "b'kept'");
+    });
+}
+
+#[test]
+fn it_names_what_it_changed_in_a_dozen_lines_at_most() {
+    one_checkout(|f| {
+        let said = f.ok("run 'touch $(seq 100 129)'; inbounds undo");
+        assert_eq!(said.lines().count(), 1 + 12, "{said}");
+        assert!(said.ends_with("  removed   110\n  and 19 more"), "{said}");
     });
 }

@@ -46,12 +46,17 @@ fn the_thread_that_restores_is_confined() {
         return;
     }
     one_checkout(|f| {
-        f.ok("run 'rm src/main'; strace -f -y -o $W/calls -e trace=/^landlock_,/^renameat inbounds undo");
+        f.ok("run 'rm src/main'; strace -f -y -o $W/calls -e trace=/^landlock_,/^renameat,/^clone inbounds undo");
         let calls = f.read("$W/calls");
         let thread = |line: &str| line.split(' ').next().unwrap().to_owned();
-        let restorer = thread(calls.lines().find(|line| line.contains("\"main\")")).unwrap());
-        let own: Vec<&str> = calls.lines().filter(|line| thread(line) == restorer).collect();
-        let rules: Vec<&&str> = own.iter().filter(|line| line.contains("add_rule")).collect();
+        let restorer = thread(calls.lines().find(|line| line.contains("\"main\"")).unwrap());
+        // It inherits the rules of the thread that started it.
+        let is_start =
+            |line: &&str| line.contains("clone") && line.ends_with(&format!("= {restorer}"));
+        let starter = thread(calls.lines().find(is_start).unwrap());
+        let own: Vec<&str> = calls.lines().filter(|line| thread(line) == starter).collect();
+        let is_rule = |line: &&&str| line.contains("add_rule(") && !line.contains("/dev/null");
+        let rules: Vec<&&str> = own.iter().filter(is_rule).collect();
         assert!(rules.len() == 1 && rules[0].contains(&f.expand("<$R>")), "{calls}");
         assert!(
             own.iter().any(|it| it.contains("restrict_self") && it.ends_with("= 0")),
@@ -66,7 +71,7 @@ fn long_work_shows_progress_on_a_terminal_only() {
         return;
     }
     one_checkout(|f| {
-        f.ok("run 'touch src/main'");
+        f.ok("watched 'touch src/main'");
         let slowly = "strace -f -o /dev/null -P $R/src -e inject=getdents64:delay_enter=600000";
         let shown = f.ok(&format!("script -qec '{slowly} inbounds diff' /dev/null"));
         assert!(shown.contains("inbounds: comparing: "), "{shown}");
@@ -86,5 +91,39 @@ fn a_directory_that_another_process_removes_meanwhile_is_made_again() {
             strace -o /dev/null -e inject=write:delay_exit=1500000:when=1 inbounds undo 2>$W/said &
             until test -s $W/said; do sleep 0.01; done; rmdir src; wait $!");
         assert_state(&f.root, &before, "");
+    });
+}
+
+#[test]
+fn without_git_the_files_go_back_and_it_says_what_did_not() {
+    one_checkout(|f| {
+        f.ok("watched 'commit junk'");
+        let words = "git is not installed, so its refs, index and settings were neither compared nor restored";
+        assert!(f.sh("PATH=$W/bin; inbounds diff").exits(1, words).out.ends_with("M src/main"));
+        f.sh("PATH=$W/bin; inbounds runs; inbounds snapshots; inbounds undo").exits(0, words);
+        assert_eq!(f.ok("cat src/main; subject"), "code\njunk");
+        assert_eq!(f.ok("inbounds undo >&2; git status -s; subject"), "first");
+    });
+}
+
+#[test]
+fn it_refuses_a_repository_that_git_refuses_for_its_owner() {
+    as_root(&["full"], |f| {
+        prepare(f);
+        f.ok("run 'commit junk'; chown -R 7 .git");
+        f.sh("inbounds undo").exits(125, "dubious ownership");
+        assert_eq!(f.read("src/main"), "junk");
+        f.ok("git config --global safe.directory $R; inbounds undo");
+        assert_eq!(f.ok("cat src/main; subject"), "code\nfirst");
+    });
+}
+
+#[test]
+fn it_refuses_a_repository_that_is_too_new_for_its_git() {
+    one_checkout(|f| {
+        f.ok("git config core.repositoryFormatVersion 1; git config extensions.future true");
+        f.ok("run 'rm src/main; cp .git/refs/heads/main .git/refs/heads/new'");
+        f.sh("inbounds undo").exits(125, "put a newer git on PATH");
+        assert!(!f.path("src/main").exists());
     });
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 
-const SUBCOMMANDS: [&str; 4] = ["diff", "undo", "snapshots", "prune"];
+const SUBCOMMANDS: [&str; 6] = ["runs", "diff", "undo", "snapshots", "export", "prune"];
 
 fn page() -> String {
     project_file("man/inbounds-undo.1")
@@ -23,7 +23,9 @@ fn the_synopsis_has_the_flags_that_help_has() {
             assert!(f.ok("inbounds --help").contains(&format!(" {name} ")), "{name}");
             let mut forms =
                 synopsis.split(".Nm inbounds Cm ").filter(|form| form.starts_with(name));
-            let documented = names(&forms.by_ref().collect::<String>(), "Fl -");
+            let mut documented = names(&forms.by_ref().collect::<String>(), "Fl -");
+            // The description has these two, since every subcommand takes them.
+            documented.extend(["root", "store"].map(String::from));
             assert_eq!(documented, names(&f.ok(&format!("inbounds {name} --help")), "\n  --"));
         }
     });
@@ -43,7 +45,7 @@ fn the_examples_print_what_the_page_shows() {
     let blocks =
         page.split(".Bd -literal -offset 2n").skip(1).map(|it| it.split_once("\n.Ed").unwrap().0);
     let steps: Vec<&str> = blocks.flat_map(|block| block.split("\n$ ").skip(1)).collect();
-    assert_eq!(steps.len(), 7);
+    assert_eq!(steps.len(), 6);
     let masked = |text: &str| {
         let text = ["hours", "minutes", "seconds"]
             .iter()
@@ -53,13 +55,21 @@ fn the_examples_print_what_the_page_shows() {
             |word: &str| word.len() == 7 && word.bytes().all(|it| it.is_ascii_hexdigit());
         let mask = |word: &str| match word {
             _ if is_commit(word) => "COMMIT".to_owned(),
-            _ if word.ends_with('Z') => word.replace(char::is_numeric, ""),
+            _ if word.ends_with('Z')
+                || (word.ends_with('s') && word.starts_with(char::is_numeric)) =>
+            {
+                word.replace(char::is_numeric, "")
+            }
             _ => word.to_owned(),
         };
         let line = |line: &str| {
             let mut words: Vec<String> = line.split(' ').map(mask).collect();
             if let Some(unit) = words.iter().position(|word| word == "second") {
                 words[unit - 1].retain(|c| !c.is_numeric());
+            }
+            // The width of a column depends on those times.
+            if line.starts_with(|it: char| it == 'R' || it.is_numeric()) {
+                words.retain(|word| !word.is_empty());
             }
             words.join(" ")
         };
@@ -70,14 +80,10 @@ fn the_examples_print_what_the_page_shows() {
     }
     each_checkout(|f| {
         f.write("$W/script", CLAUDE);
-        f.ok("install $W/script $W/bin/claude; mkdir node_modules; touch dev.db run.sh src/main.rs
+        f.ok("install $W/script $W/bin/claude; touch dev.db run.sh src/main.rs
             chmod 644 run.sh; git branch spike");
         for step in &steps {
             let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
-            let command = match command.contains("--to") {
-                true => command.replace("2026-12-25T13", &listed(f, "id")[1]),
-                false => command.to_owned(),
-            };
             let printed = f.sh(&format!("exec 2>&1; {command}")).out;
             assert_eq!(masked(&printed), masked(shown), "{command}\n{printed}");
         }

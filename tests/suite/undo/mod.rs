@@ -1,16 +1,21 @@
-//! `diff`, `undo`, `snapshots` and `prune`.
+//! `runs`, `diff`, `undo`, `snapshots` and `prune`.
 #![cfg(target_os = "linux")]
 
 mod arguments;
 mod diff;
 mod files;
 mod hosts;
+mod later_files;
+mod later_git;
 mod library;
 mod manual;
+mod planted;
 mod property;
 mod prune;
 mod released;
 mod repositories;
+mod ruin;
+mod runs;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -24,10 +29,26 @@ use serde_json::Value;
 /// The store that the subcommands use by default.
 const STORE: &str = "$HOME/.local/state/inbounds/snapshots";
 
-/// `run SCRIPT [FLAG...]` runs a script in the working directory's checkout, after a snapshot.
+/// `run SCRIPT [FLAG...]` runs a script in the working directory's checkout, after a snapshot. It
+/// is not watched, so it is taken to last until now.
 const RUN: &str = r#"#!/bin/sh
 script=$1; shift
 exec inbounds --here --mode "$MODE" -p git --snapshot ~/.local/state/inbounds/snapshots "$@" -- sh -ec "$script"
+"#;
+
+/// `watched SCRIPT [FLAG...]` also takes a snapshot at the end, so what follows is later work.
+const WATCHED: &str = r#"#!/bin/sh
+exec run "$@" --watch
+"#;
+
+/// `commit TEXT [FILE]` commits that text, by default in `src/main`.
+const COMMIT: &str = r#"#!/bin/sh -e
+echo "$1" >"${2:-src/main}"; git add "${2:-src/main}"; git commit -qm "$1"
+"#;
+
+/// `subject [REF]` gives a commit's message.
+const SUBJECT: &str = r#"#!/bin/sh
+exec git log -1 --format=%s "$@" --
 "#;
 
 /// `tag DIRECTORY` makes a cache.
@@ -35,13 +56,18 @@ const TAG: &str = r#"#!/bin/sh
 mkdir -p "$1"; echo "Signature: 8a477f597d28d172789f06886806bc55" >"$1/CACHEDIR.TAG"
 "#;
 
-/// Gives a fixture a repository, and the programs `run` and `tag`.
+/// Gives a fixture a repository, and the programs above.
 fn prepare(f: &Fixture) {
     // Another process writes them, since a file that one of our forks holds open cannot be run.
-    for (name, script) in [("run", RUN), ("tag", TAG)] {
-        f.write("$W/script", script);
-        f.ok(&format!("install $W/script $W/bin/{name}"));
-    }
+    let programs = [
+        ("run", RUN),
+        ("watched", WATCHED),
+        ("commit", COMMIT),
+        ("subject", SUBJECT),
+        ("tag", TAG),
+    ];
+    programs.iter().for_each(|(name, script)| f.write(&format!("$W/{name}.sh"), script));
+    f.ok("for script in $W/*.sh; do install $script $W/bin/$(basename $script .sh); rm $script; done");
     f.git_init();
 }
 
@@ -72,6 +98,37 @@ fn use_git_with_reftables(f: &Fixture) -> bool {
         done; exit 1");
     have("git 2.45", found.status.success())
 }
+
+/// Gives the fixture a new repository with reftables, if the host has a git for that.
+fn use_reftables(f: &Fixture, hash: &str) -> bool {
+    let has_them = use_git_with_reftables(f);
+    if has_them {
+        println!("a reftable with {hash}");
+        f.ok(&format!(
+            "rm -rf .git; git init -q --ref-format=reftable --object-format={hash}
+            git add .; git commit -qm first"
+        ));
+    }
+    has_them
+}
+
+/// Runs a test with refs in files as each user, and in reftables with each hash function.
+fn each_format(test: impl Fn(&Fixture)) {
+    each_checkout(&test);
+    for hash in ["sha1", "sha256"] {
+        one_checkout(|f| {
+            if use_reftables(f, hash) {
+                test(f);
+            }
+        });
+    }
+}
+
+/// Prints all that git reports about the working directory's repository, but for its reflogs. It
+/// fails unless the repository is whole.
+const GIT_REPORT: &str = r#"git fsck --no-dangling >&2; git for-each-ref
+    git symbolic-ref -q HEAD || git rev-parse HEAD; git stash list --format='%H %gs'
+    git ls-files -sv; git config --local -l | sort; git --no-optional-locks status"#;
 
 /// Each entry's type, mode, and content or link target, by its relative path.
 type TreeState = BTreeMap<PathBuf, String>;
@@ -104,10 +161,29 @@ fn state(top: &Path) -> TreeState {
     found
 }
 
-/// Names only the entries that differ.
+/// The same without git's directories, where an undo leaves objects and reflog entries.
+fn work_files(top: &Path) -> TreeState {
+    let mut found = state(top);
+    found.retain(|path, _| path.iter().all(|name| name != ".git"));
+    found
+}
+
 #[track_caller]
 fn assert_state(top: &Path, expected: &TreeState, context: &str) {
-    let found = state(top);
+    assert_same(&state(top), expected, context);
+}
+
+/// The files of the root, and what git reports there.
+#[track_caller]
+fn checkout(f: &Fixture) -> TreeState {
+    let mut found = work_files(&f.root);
+    found.insert("git reports".into(), f.ok(GIT_REPORT));
+    found
+}
+
+/// Names only the entries that differ.
+#[track_caller]
+fn assert_same(found: &TreeState, expected: &TreeState, context: &str) {
     let names = found.keys().chain(expected.keys());
     let both = names.map(|name| (name, (expected.get(name), found.get(name))));
     let wrong: BTreeMap<_, _> = both.filter(|(_, (expected, found))| expected != found).collect();
@@ -141,6 +217,11 @@ fn listed(f: &Fixture, key: &str) -> Vec<String> {
 /// The command that an undo printed on its standard error for reversing it.
 #[track_caller]
 fn way_back(said: &str) -> &str {
-    let command = said.split_once("to reverse this undo, run: ").expect(said).1;
-    command.lines().next().unwrap()
+    after(said, "to reverse this undo, run: ")
+}
+
+/// The rest of the first line that has these words, such as a command that was suggested.
+#[track_caller]
+fn after<'a>(text: &'a str, words: &str) -> &'a str {
+    text.split_once(words).expect(text).1.lines().next().unwrap()
 }

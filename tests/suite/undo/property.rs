@@ -1,187 +1,213 @@
-//! After random damage, `undo` gives back the exact tree, changes nothing outside, survives being
-//! killed half-way, and can be reversed. `INBOUNDS_TEST_SEEDS=N` tries more seeds.
+//! Random work, a random watched run, and random later work, all with real git commands. `undo`
+//! takes back the run, keeps the later work, and leaves every repository whole.
+//! `INBOUNDS_TEST_SEEDS=N` tries more seeds.
 
 use std::cell::Cell;
-use std::os::unix::process::ExitStatusExt;
+use std::collections::BTreeSet;
 
+use super::ruin::{change, run_lines, seeds};
 use super::*;
 
-const NAMES: &[&str] = &["a", "b", "src", "main", "'s p'", "\"$(printf 'n\\n\\377')\""];
-const FILE_MODES: &[&str] = &["644", "600", "755", "444", "4755"];
-const DIRECTORY_MODES: &[&str] = &["755", "700", "555", "2775"];
-const CLOSED_MODES: &[&str] = &["0", "200", "300", "400"];
-
+/// `B` stands for a branch, and `N` for a number.
 const GIT_COMMANDS: &[&str] = &[
     "git add -A",
-    "git add -A; git commit -qm work --allow-empty",
-    "git commit -qm amended --amend --allow-empty",
+    "git add list",
+    "git rm -q --cached list",
+    "git commit -qam N",
+    "git commit -qm N --allow-empty",
+    "git add -A; git commit -qm N",
+    "git add -A; git commit -qm N",
+    "git commit -qm N --amend --allow-empty",
     "git reset -q --hard HEAD~",
-    "git checkout -qb side",
+    "git reset -q HEAD~",
+    "git checkout -q B",
+    "git checkout -qb B",
     "git checkout -q --detach",
-    "git branch -qD spike",
+    "git branch -f B HEAD",
+    "git branch -qD B",
+    "git branch -m B",
+    "git tag -fam N v1",
     "git tag -d v1",
-    "git stash -qu",
-    "git clean -qfdx",
+    "git merge --no-edit B",
+    "git merge --abort",
+    "git rebase B",
+    "git add -A; GIT_EDITOR=true git rebase --continue",
+    "git rebase --abort",
+    "git cherry-pick B",
+    "git stash -qm N",
+    "git stash -qum N",
+    "git stash pop",
+    "git stash drop stash@{1}",
+    "git stash clear",
+    "git clean -qfd",
     "git pack-refs --all",
-    "git reflog expire --expire=all --all; git gc -q --prune=now",
-    "git config core.pager less",
+    "git gc -q",
+    "git reflog expire --expire=all HEAD; git gc -q --prune=now",
+    "git config core.pager N",
+    "git config --add a.b N",
+    "git config --unset-all a.b",
 ];
 
-/// These would destroy other work trees' new work too, so only a lone work tree suffers them.
-const RUINS: &[&str] = &["rm -rf .git", "rm -rf .git/objects", "chmod -R a-w .git", "rm -rf ./*"];
+const BRANCHES: &[&str] = &["main", "side", "spike", "team", "team/a"];
 
-/// One change to a random path. What is to be saved before a run must stay readable.
-fn change(random: &mut Random, may_close: bool) -> String {
-    let mut path = || {
-        let depth = 1 + random.below(3);
-        (0..depth).map(|_| *random.pick(NAMES)).collect::<Vec<&str>>().join("/")
+/// Each edit of `list` leaves a word that starts with `author`.
+fn work(random: &mut Random, author: &str, count: usize) -> Vec<String> {
+    let mut line = || {
+        let number = random.below(1_000_000);
+        match random.below(5) {
+            0 => change(random, false),
+            1 => format!("sed -i '{}s/.*/{author}{number}/' list", 1 + random.below(12)),
+            _ => (random.pick(GIT_COMMANDS).replace(" B", &format!(" {}", random.pick(BRANCHES))))
+                .replace(" N", &format!(" {author}{number}")),
+        }
     };
-    let (path, other) = (format!("./{}", path()), format!("./{}", path()));
-    let (text, clear) = (random.below(1000), format!("mkdir -p {path}; rm -rf {path}"));
-    let (file, directory) = (random.pick(FILE_MODES), random.pick(DIRECTORY_MODES));
-    match random.below(if may_close { 12 } else { 8 }) {
-        0..=2 => format!("{clear}; echo {text} >{path} && chmod {file} {path}"),
-        3 => format!("{clear}; mkdir {path}; echo {text} >{path}/a; chmod {directory} {path}"),
-        4 => format!("{clear}; ln -s {} {path}", random.pick(&["a", "../b", "$O", "$O/file", "."])),
-        5 => format!("{clear}; ln {other} {path}"),
-        6 => format!("mv {other} {path}"),
-        7 => format!("echo {text} >>{path}"),
-        8 => format!("rm -rf {path}"),
-        9 => format!(
-            "find . -name .git -prune -o -type f -name {} -exec sed -i s/[0-9]/x/ {{}} +",
-            random.pick(NAMES)
-        ),
-        _ => format!("chmod {} {path}", random.pick(CLOSED_MODES)),
+    (0..count).map(|_| line()).collect()
+}
+
+/// Prints a line for each thing that git knows: its kind and name, a tab, and its value.
+const GIT_FACTS: &str = r#"git fsck --no-dangling >&2
+git for-each-ref --format='ref %(refname)%09%(objectname)' | sed '/refs.stash/d'
+printf 'ref HEAD\t'; git symbolic-ref -q HEAD || git rev-parse HEAD
+git stash list --format='stash %H%x09%gs'
+git ls-files -s | sed -E 's/(.*)\t(.*)/index \2\t\1/'
+git config --local -l | sed -E 's/([^=]*)=/config \1\t/'"#;
+
+/// The value of each file, ref, stash, entry of the index, and setting.
+type Facts = BTreeMap<String, String>;
+
+fn facts(f: &Fixture, tree: &str) -> Facts {
+    let files = work_files(&f.path(tree)).into_iter();
+    let mut facts: Facts = files.map(|(path, it)| (format!("file {path:?}"), it)).collect();
+    for line in f.ok(&format!("cd {tree}; {GIT_FACTS}")).lines() {
+        let (name, value) = line.split_once('\t').unwrap();
+        facts.entry(name.to_owned()).or_default().push_str(value);
+    }
+    facts
+}
+
+/// Whether the undo has listed a ref, the stash or the configuration as left alone.
+fn is_left_alone(name: &str, said: &str) -> bool {
+    let refs = said.split_once("Refs left alone:").unwrap_or_default().1;
+    match name.split_once(' ').unwrap() {
+        ("ref", name) => {
+            let short = name.trim_start_matches("refs/").trim_start_matches("heads/");
+            refs.contains(&format!("\n  {short} "))
+        }
+        ("stash", _) => refs.contains("\n  stash "),
+        ("config", _) => said.ends_with(".git/config"),
+        _ => false,
     }
 }
 
-/// Writes a script whose lines may fail, and runs it confined.
-fn run_lines(f: &Fixture, tree: &str, lines: &[String], flags: &str) {
-    f.write("$W/lines", format!("set +e; exec >/dev/null 2>&1\n{}\ntrue", lines.join("\n")));
-    f.ok(&format!("cd {tree}; {flags} '. $W/lines'"));
-}
-
-/// Kills an undo at a random step: mostly at one in the directories of `watched`, and otherwise at
-/// one anywhere, which is likely to be in the backup. Gives what it printed if it had its backup.
-fn kill_an_undo(
-    f: &Fixture,
-    top: &Path,
-    watched: [&TreeState; 2],
-    random: &mut Random,
-) -> Option<String> {
-    let (call, count) = (random.pick(&["/^renameat", "unlinkat", "mkdirat"]), 2 + random.below(3));
-    let mut strace = f.command("strace");
-    strace.args([
-        "-f",
-        "-o",
-        "/dev/null",
-        "-e",
-        &format!("inject={call}:signal=KILL:when={count}"),
-    ]);
-    if random.below(4) > 0 {
-        for (path, _) in watched.into_iter().flatten().filter(|(_, it)| it.starts_with('4')) {
-            strace.arg("-P").arg(top.iter().chain(path).collect::<PathBuf>());
+/// One trial. It says whether the undo changed something while there was later work.
+fn trial(f: &Fixture, seed: u64, is_shared: bool) -> bool {
+    let random = &mut Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1);
+    f.ok("seq 12 >list; git add list; git commit -qm list; git branch spike; git tag -am v1 v1");
+    let (mut tree, mut other) = ("$R", "$W/linked");
+    if is_shared {
+        f.ok("git worktree add -q $W/linked");
+        if random.below(2) == 0 {
+            (tree, other) = (other, tree);
         }
     }
-    let output = strace.args(["inbounds", "undo", "--root"]).arg(top).output().unwrap();
-    assert!(output.status.success() || output.status.signal() == Some(libc::SIGKILL), "{output:?}");
-    let said = String::from_utf8_lossy(&output.stderr).into_owned();
-    said.contains("to reverse").then_some(said)
-}
+    let has_later_work = seed % 3 != 0;
+    let (earlier, run) = (work(random, "old", 14), work(random, "run", 8));
+    let [later, others] = [has_later_work, has_later_work && is_shared]
+        .map(|is_done| work(random, "mine", if is_done { 5 } else { 0 }));
+    let script = [&earlier, &run, &later, &others].map(|lines| lines.join("\n")).join("\n--\n");
+    println!("seed {seed}, in {tree}:\n{script}");
 
-/// One trial. It says whether an undo was killed after it had changed something.
-fn trial(f: &Fixture, seed: u64, is_linked: bool) -> bool {
-    let random = &mut Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1);
-    let tree = if is_linked { "$W/linked" } else { "$R" };
-    let top = f.path(tree);
-    f.ok("git commit -qm second --allow-empty; git branch spike; git tag -am v1 v1");
-    if is_linked {
-        f.ok("git worktree add -q $W/linked");
+    // The first line for a detached HEAD comes from the reflog.
+    let status = |tree: &str| f.ok(&format!("git -C {tree} --no-optional-locks status | sed 1d"));
+    run_lines(f, tree, &earlier, "sh -c");
+    let (before, status_before) = (facts(f, tree), status(tree));
+    run_lines(f, tree, &run, "watched");
+    let after = facts(f, tree);
+    run_lines(f, tree, &later, "sh -c");
+    if is_shared {
+        run_lines(f, other, &others, "sh -c");
     }
-    let mut lines: Vec<String> = (0..25).map(|_| change(random, false)).collect();
-    lines.insert(
-        15,
-        random.pick(&["git add -A; git commit -qm own; git gc -q", "git add -A"]).to_string(),
-    );
-    run_lines(f, tree, &lines, "inbounds --here -p git -- sh -c");
+    let now = facts(f, tree);
+    let theirs = || is_shared.then(|| (work_files(&f.path(other)), status(other)));
+    let my_lines = || f.ok(&format!("grep -s mine {tree}/list || true"));
+    let (theirs_before, my_lines_before) = (theirs(), my_lines());
 
-    // In a shared repository it is git's view that must be as before, and not each of its files.
-    let view = format!(
-        "cd {tree}; git fsck >&2; git rev-parse HEAD spike v1; git ls-files -s
-        git symbolic-ref HEAD; git config -l; git -C $R --no-optional-locks status -sb"
-    );
-    let (before, view_before) = (state(&top), f.ok(&view));
-    let mut lines: Vec<String> = (0..15).map(|_| change(random, true)).collect();
-    for _ in 0..4 {
-        lines.insert(random.below(8), random.pick(GIT_COMMANDS).to_string());
-    }
-    if !is_linked && random.below(3) == 0 {
-        lines.insert(random.below(lines.len()), random.pick(RUINS).to_string());
-    }
-    run_lines(f, tree, &lines, "run");
-    let context = format!("seed {seed}:\n{}", lines.join("\n"));
-    let theirs = if is_linked {
-        f.ok("git commit -qm theirs --allow-empty; git rev-parse main")
-    } else {
-        String::new()
-    };
-    let outside =
-        || [snapshot(&f.outside), if is_linked { snapshot(&f.path("src")) } else { Vec::new() }];
-    let outside_before = outside();
+    let undo = f.sh(&format!("cd {tree}; inbounds undo"));
+    println!("{}\n{}", undo.err, undo.out);
+    let has_conflicts = has_later_work && undo.out.contains("\nKept, since");
+    let undo = undo.exits(has_conflicts.into(), "");
+    let undone = facts(f, tree);
+    assert_eq!((theirs(), my_lines()), (theirs_before, my_lines_before));
 
-    // An undo that is killed during its backup can leave a mode open, and nothing else.
-    let mut damaged = state(&top);
-    let killed = kill_an_undo(f, &top, [&before, &damaged], random);
-    let between = state(&top);
-    let was_half_way = killed.is_some() && between != damaged && between != before;
-    if killed.is_none() {
-        let contents = |state: &TreeState| -> Vec<String> {
-            state
-                .iter()
-                .map(|(path, it)| format!("{path:?} {}", it.split_once(' ').unwrap().1))
-                .collect()
+    let all = [&before, &after, &now, &undone];
+    for name in all.iter().flat_map(|it| it.keys()).collect::<BTreeSet<&String>>() {
+        let values @ [before, after, now, undone] = all.map(|it| it.get(name));
+        let is_file = name.starts_with("file ");
+        let is_directory =
+            |it: Option<&String>| is_file && it.is_some_and(|it| it.starts_with('4'));
+        let is_right = if before == after || after != now {
+            // A file may be merged, and what comes back may need a directory that was removed since.
+            let is_merged = is_file
+                && before != after
+                && (undone != before || name == r#"file "list""#)
+                && values.iter().all(Option::is_some);
+            undone == now || is_merged || (now.is_none() && is_directory(undone))
+        } else {
+            // Later work may keep a directory that the run made.
+            let may_stay = has_conflicts
+                || (has_later_work && is_directory(now))
+                || (is_shared && is_left_alone(name, &undo.out));
+            undone == before || (may_stay && undone == now)
         };
-        let mut kept = between.clone();
-        kept.retain(|path, _| !path.to_string_lossy().starts_with(".inbounds-trial"));
-        assert_eq!(contents(&kept), contents(&damaged), "{context}");
-        damaged = between;
+        assert!(is_right, "{name} before, after, now and undone: {values:#?}");
     }
-    let undo = f.sh(&format!("cd {tree}; inbounds undo")).exits(0, "");
-    assert_state(&top, &before, &context);
-    assert_eq!(f.ok(&view), view_before, "{context}");
-    f.ok(&format!("cd {tree}; inbounds diff ."));
-
-    f.ok(&format!("cd {tree}; {}", way_back(killed.as_ref().unwrap_or(&undo.err))));
-    assert_state(&top, &damaged, &format!("reversing, {context}"));
-    assert_eq!(outside(), outside_before, "{context}");
-    if is_linked {
-        assert_eq!(f.ok("git fsck >&2; git rev-parse main"), theirs, "{context}");
+    if !has_later_work {
+        assert_eq!(status(tree), status_before);
     }
-    was_half_way
+    if undone != now {
+        f.ok(&format!("cd {tree}; {}", way_back(&undo.err)));
+        let mut reversed = facts(f, tree);
+        // What has come back to a shared repository may be in use elsewhere by now.
+        reversed.retain(|name, _| {
+            !is_shared
+                || now.contains_key(name)
+                || name.starts_with("file ")
+                || name.starts_with("index ")
+        });
+        assert_eq!(reversed, now, "reversed");
+    }
+    has_later_work && undone != now
 }
 
-fn trials(first_seed: u64, is_linked: bool) {
-    if !have_programs(&["git", "strace"]) {
-        return;
-    }
-    let count = std::env::var("INBOUNDS_TEST_SEEDS").map_or(6, |count| count.parse().unwrap());
-    let (ran, half_way) = (Cell::new(0), Cell::new(0));
-    for seed in first_seed..first_seed + count {
-        each_checkout(|f| {
-            ran.set(ran.get() + 1);
-            half_way.set(half_way.get() + u32::from(trial(f, seed, is_linked)));
+fn trials(first_seed: u64, has_reftables: bool, is_shared: bool) {
+    let (ran, telling) = (Cell::new(0), Cell::new(0));
+    for seed in first_seed..first_seed + seeds(6) {
+        one_checkout(|f| {
+            if !has_reftables || use_reftables(f, "sha1") {
+                ran.set(ran.get() + 1);
+                telling.set(telling.get() + u32::from(trial(f, seed, is_shared)));
+            }
         });
     }
-    println!("{} of {} undos were killed half-way", half_way.get(), ran.get());
-    assert!(half_way.get() > 0 || ran.get() == 0, "no undo was killed half-way");
+    assert!(telling.get() > 0 || ran.get() == 0, "no undo had later work to keep");
 }
 
 #[test]
-fn in_a_lone_work_tree() {
-    trials(1, false);
+fn with_refs_in_files() {
+    trials(1, false, false);
 }
 
 #[test]
-fn in_a_linked_work_tree() {
-    trials(1_000_001, true);
+fn with_refs_in_files_and_another_work_tree() {
+    trials(1_000_001, false, true);
+}
+
+#[test]
+fn with_reftables() {
+    trials(2_000_001, true, false);
+}
+
+#[test]
+fn with_reftables_and_another_work_tree() {
+    trials(3_000_001, true, true);
 }

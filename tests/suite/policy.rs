@@ -91,7 +91,7 @@ fn the_added_keys_keep_their_meaning() {
         assert_eq!(f.json(&format!("{WITH} --dry-run --json"))["kill_leftovers"], true);
         let script = "echo $MINE ${GONE-unset} $HERE; cat .envrc";
         assert_eq!(
-            f.ok(&format!("GONE=1 TMPDIR=$R {WITH} -- sh -c '{script}'; ls ~/saved | wc -l")),
+            f.ok(&format!("GONE=1 TMPDIR=$R {WITH} -- sh -c '{script}'; inbounds snapshots --store ~/saved | grep -c Z")),
             f.expand("one two unset $R\n# none\n1")
         );
     });

@@ -156,22 +156,15 @@ fn undo(flags: UndoFlags) -> Result<u8> {
     if !undo.is_needed && !undo.has_conflicts() && paths.is_empty() {
         text += &why_empty(&history, diff, "undo")?;
     }
-    if undo.has_conflicts() {
-        let refs = undo.refs_in_conflict.iter().map(|it| PathBuf::from(it.short_name()));
-        text += &path_line(
-            "Kept, since later work changed it too",
-            &undo.conflicts.iter().cloned().chain(refs).collect::<Vec<PathBuf>>(),
-        );
-        let has_branch = undo.refs_in_conflict.iter().any(|it| it.name.starts_with("refs/heads/"));
-        if has_branch && !diff.changes.is_empty() {
-            text += "A kept branch still has the run's commits, so their files go back as uncommitted changes.\n";
-        }
-        if !flags.force {
-            text += &format!(
-                "To take that back too, and lose the later work in it: {}\n",
-                with_paths(format!("{} --force", diff.run_flag()))
-            );
-        }
+    text += &what_was_kept(&undo);
+    if !undo.conflicts.is_empty() && diff.run.is_some() {
+        let command = format!("{}{} --patch", history.command("diff"), diff.run_flag());
+        text += &format!("To see the run's lines, and take them out by hand: {command}\n");
+    }
+    if undo.has_conflicts() && !flags.force {
+        let command = with_paths(format!("{} --force", diff.run_flag()));
+        text +=
+            &format!("To take back all that was kept, and lose the later work in it: {command}\n");
     }
     if let Some(later) =
         changes::later_work(diff).filter(|_| paths.is_empty() && diff.run.is_some())
@@ -207,4 +200,16 @@ fn what_went_back(undo: &Undo, is_dry_run: bool, is_whole: bool) -> String {
         false => changes::taken_back(undo),
     };
     format!("{heading} {origin}\n{list}")
+}
+
+fn what_was_kept(undo: &Undo) -> String {
+    let refs = &undo.refs_in_conflict;
+    let mut kept = undo.conflicts.clone();
+    kept.extend(refs.iter().map(|it| it.short_name().into()));
+    let mut text = path_line("Kept, since later work changed it too", &kept);
+    if refs.iter().any(|it| it.name.starts_with("refs/heads/")) && !undo.reverted.changes.is_empty()
+    {
+        text += "A kept branch still has the run's commits, so their files go back as uncommitted changes.\n";
+    }
+    text
 }

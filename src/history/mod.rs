@@ -16,7 +16,7 @@
 //! | `checkout` | Finding a checkout's series, its snapshots and its runs |
 //! | `review` | The three states that `diff` and `undo` work on |
 //! | `describe`, `runs_later`, `recovery` | Differences as a person wants to see them |
-//! | `diff`, `undo`, `restore`, `listing`, `export`, `prune` | The subcommands |
+//! | `diff`, `undo`, `restore`, `outcome`, `listing`, `export`, `prune` | The subcommands |
 //! | `directory`, `attributes`, `confine`, `progress` | The system calls and the threads |
 
 mod apply;
@@ -34,6 +34,7 @@ mod git;
 mod lines;
 mod listing;
 mod migrate;
+mod outcome;
 mod progress;
 mod prune;
 mod recovery;
@@ -57,6 +58,7 @@ pub(crate) use self::export::export_file;
 pub use self::git::RefChange;
 pub use self::listing::{Run, Snapshot};
 pub(crate) use self::listing::{SeriesSummary, summarize_store};
+pub use self::outcome::Undo;
 pub(crate) use self::progress::Progress;
 pub(crate) use self::prune::Pruning;
 pub(crate) use self::scan::has_cache_tag;
@@ -64,7 +66,6 @@ pub use self::store::id::SnapshotKind;
 pub(crate) use self::store::log::Findings;
 pub(crate) use self::store::series::Series;
 pub(crate) use self::take::{ActiveRun, Subject, launch};
-pub use self::undo::Undo;
 pub(crate) use self::undo::UndoMethod;
 
 /// For the fuzzer: every reader of the store's formats. What is read must be written back the same.

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use super::checkout::{History, Which};
 use super::choose::Goal;
 use super::confine::on_confined_threads;
-use super::diff::Diff;
-use super::git::{Git, RefChange};
+use super::git::Git;
+use super::outcome::Undo;
 use super::progress::Meter;
 use super::restore::Restoration;
-use super::review::{Decision, Period, Review, scan_now};
+use super::review::{Period, Review, scan_now};
 use super::scan::Purpose;
 use super::scan::cache::Cache;
 use super::state::State;
@@ -18,39 +18,9 @@ use super::store::id::SnapshotKind;
 use super::store::log::{Event, Log, UndoAttempt};
 use super::store::objects::Objects;
 use super::store::series::{Checkout, Series};
-use super::store::tree::Reason;
 use super::take::Taking;
-use super::wholes::Whole;
 use crate::error::{Error, Result, error};
-use crate::text::{printable, quote};
-
-/// What an undo has done.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Undo {
-    /// The differences that were taken back. Its `not_compared` lists the paths that were left
-    /// alone, and its `later` the work that stays.
-    pub reverted: Diff,
-    /// The paths that stay as they are, because later work has changed them too. Relative to the root.
-    pub conflicts: Vec<PathBuf>,
-    /// The same for refs.
-    pub refs_in_conflict: Vec<RefChange>,
-    /// The refs that still differ, because they may be another work tree's work or follow a remote.
-    pub refs_left_alone: Vec<RefChange>,
-    /// The ID to undo to in order to reverse this undo. `None` if there was nothing to change.
-    pub backup: Option<String>,
-    /// Whether anything differed, if only one of git's internal files.
-    pub(crate) is_needed: bool,
-    /// The files that kept their later lines, relative to the root.
-    pub(crate) merged: Vec<PathBuf>,
-}
-
-impl Undo {
-    /// Whether later work has kept some of the run's changes in place.
-    pub fn has_conflicts(&self) -> bool {
-        !self.conflicts.is_empty() || !self.refs_in_conflict.is_empty()
-    }
-}
+use crate::text::quote;
 
 /// How an undo goes about its work.
 #[derive(Clone, Copy)]
@@ -153,36 +123,47 @@ impl History {
         let first_backup =
             first_attempt.and_then(|it| it.backup).filter(|id| series.has_snapshot(id));
         undo.backup = first_backup.or(backup.map(|name| name.id));
+        let attempt = UndoAttempt { request, backup: undo.backup.clone() };
+        self.restore(
+            &Restoration { review: &review, decision: &decision },
+            &period,
+            attempt,
+            method,
+        )
+        .map(|()| undo)
+    }
+
+    /// Changes the checkout, and keeps a record from which an interrupted attempt can go on.
+    fn restore(
+        &self,
+        restoration: &Restoration<'_>,
+        Period { series, run, after, .. }: &Period,
+        attempt: UndoAttempt,
+        method: UndoMethod<'_>,
+    ) -> Result<()> {
+        let (review, backup) = (restoration.review, attempt.backup.clone());
         // The undo works without its record, and a full disk must not stop it.
         let note = |event: Event| drop(Log::append(&series.path, &event));
-        note(Event::UndoBegan(UndoAttempt { request, backup: undo.backup.clone() }));
-        if let (UndoMethod::WithBackup(announce), Some(backup)) = (method, &undo.backup) {
+        note(Event::UndoBegan(attempt));
+        if let (UndoMethod::WithBackup(announce), Some(backup)) = (method, &backup) {
             announce(backup);
         }
-        Restoration { review: &review, decision: &decision }
-            .carry_out(&Meter::new("restoring", self.progress))
-            .map_err(|error| {
-                let error = error.and("undo can be run again");
-                undo.backup
-                    .iter()
-                    .fold(error, |error, id| error.and(format_args!("the backup is {id}")))
-            })?;
-        if now.picture.trees.get(&self.root).is_none_or(Option::is_none)
-            && series.path == Series::named_for(&self.store, &self.root).path
-        {
+        restoration.carry_out(&Meter::new("restoring", self.progress)).map_err(|error| {
+            let error = error.and("undo can be run again");
+            backup.iter().fold(error, |error, id| error.and(format_args!("the backup is {id}")))
+        })?;
+        let was_removed = review.states[2].entry(&self.root)?.is_none();
+        if was_removed && series.path == Series::named_for(&self.store, &self.root).path {
             series.set_checkout(&Checkout::at(&self.root))?;
         }
         // What is done from now on is later work, also for a run that was taken to last until now.
-        if let Some((run, after)) = period
-            .run
-            .as_ref()
-            .zip(undo.backup.clone())
-            .filter(|_| period.after.is_none() && paths.is_empty())
+        if let (Some(run), None, Some(backup)) = (run, after, backup)
+            && review.named.is_empty()
         {
-            note(Event::Saved { run: run.started, after });
+            note(Event::Saved { run: run.started, after: backup });
         }
         note(Event::UndoEnded);
-        Ok(undo)
+        Ok(())
     }
 
     /// Fails unless the run's changes can be told from other work.
@@ -237,83 +218,4 @@ fn await_last_checkpoint(series: &Series) -> Result<()> {
         std::thread::sleep(Duration::from_millis(20));
     }
     Ok(())
-}
-
-impl Review<'_> {
-    /// What an undo with this decision does, and what it leaves.
-    fn outcome(&self, period: &Period, decision: &Decision<'_>) -> Result<Undo> {
-        let ([before, _, now], Decision { choice, plans }) = (&self.states, decision);
-        let relative = |path: &PathBuf| self.history.relative(path);
-        let mut reverted = Diff::new(self, period, self.describe([&choice.state, now])?, plans);
-        let conflicts =
-            choice.notes.conflicts.iter().chain(plans.iter().flat_map(|it| &it.files_in_conflict));
-        let nested = plans.iter().filter(|it| !it.repository.is_roots);
-        let conflicts = conflicts.chain(
-            nested.clone().filter(|it| !it.conflicts.is_empty()).map(|it| &it.repository.common),
-        );
-        let left_alone = plans.iter().flat_map(|it| &it.files_left_alone);
-        let left_alone = left_alone
-            .chain(nested.filter(|it| !it.left_alone.is_empty()).map(|it| &it.repository.common));
-        reverted.not_compared.extend(left_alone.map(relative));
-        if period.after.is_some() && self.named.is_empty() {
-            reverted.later = self.describe([before, &choice.state])?.changes;
-            reverted.later.retain(|change| !reverted.not_compared.contains(&change.path));
-        }
-
-        let shown = |path: &Path| printable(&quote(path).to_string());
-        for (path, &why) in &before.picture.left_out {
-            let is_restored = |it: &super::FileChange| {
-                self.history.root.join(&it.path).ancestors().take(2).any(|it| it == path)
-            };
-            let is_named =
-                self.named.is_empty() || self.named.iter().any(|it| path.starts_with(it));
-            match why {
-                Reason::Changing if reverted.changes.iter().any(is_restored) => {
-                    reverted.warnings.push(format!(
-                        "{} changed while it was saved, so its copy may be a mixture; check it",
-                        shown(path)
-                    ));
-                }
-                Reason::Cache | Reason::Unreadable | Reason::Unchangeable
-                    if is_named
-                        && now.entry(path)?.is_none()
-                        && choice.state.entry(path)?.is_none()
-                        && (period.after.is_none() || self.states[1].entry(path)?.is_none()) =>
-                {
-                    reverted.warnings.push(format!(
-                        "{} is gone, and the snapshot has no copy of it",
-                        shown(path)
-                    ));
-                }
-                _ => {}
-            }
-        }
-        let too_large = choice.notes.too_large.iter();
-        reverted.warnings.extend(too_large.map(|it| {
-            format!("{} was too large to save, so it stays as it is; install it again", shown(it))
-        }));
-        for (path, &whole) in &choice.notes.wholes {
-            let what = match whole {
-                Whole::Dependencies if choice.notes.conflicts.contains(path) => {
-                    "stays as it is, and may not fit the files that go back; install it again"
-                }
-                Whole::Repository if path.ends_with(".jj") && before.entry(path)?.is_some() => {
-                    "only gets back what is missing; for the rest, use jj undo"
-                }
-                _ => continue,
-            };
-            reverted.warnings.push(format!("{} {what}", shown(&relative(path))));
-        }
-        let own = plans.iter().filter(|it| it.repository.is_roots);
-        Ok(Undo {
-            is_needed: choice.state.picture.trees != now.picture.trees
-                || plans.iter().any(|it| it.has_steps()),
-            reverted,
-            conflicts: conflicts.map(relative).collect(),
-            refs_in_conflict: own.clone().flat_map(|it| it.conflicts.clone()).collect(),
-            refs_left_alone: own.flat_map(|it| it.left_alone.clone()).collect(),
-            backup: None,
-            merged: choice.notes.merged.iter().map(relative).collect(),
-        })
-    }
 }

@@ -17,7 +17,8 @@ use crate::history::confine::confined;
 use crate::history::directory::{self, Directory};
 use crate::text::{from_bytes, quote};
 
-const MESSAGE: &str = "inbounds undo";
+/// What the reflog says about each move.
+pub(super) const MESSAGE: &str = "inbounds undo";
 
 pub(super) struct Steps {
     pub(super) now: Refs,

@@ -34,6 +34,8 @@ fn a_path_that_both_changed_is_kept_until_it_is_forced() {
             f.ok("test ! -e gone; cat src/main same new conf/app | xargs"),
             "code mine mine mine"
         );
+        let left = f.sh(after(&said, "take them out by hand: ")).exits(1, "").out;
+        assert!(left.contains("\n-old\n+runold\n") && !left.contains("src/main"), "{left}");
         let forced = f.sh(after(&said, FORCE)).exits(0, "");
         assert_eq!(
             f.ok("test ! -e new; cat gone same conf/app other | xargs"),

@@ -18,6 +18,7 @@ mod ruin;
 mod runs;
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -183,7 +184,11 @@ fn checkout(f: &Fixture) -> TreeState {
 
 /// Names only the entries that differ.
 #[track_caller]
-fn assert_same(found: &TreeState, expected: &TreeState, context: &str) {
+fn assert_same<K: Ord + Debug>(
+    found: &BTreeMap<K, String>,
+    expected: &BTreeMap<K, String>,
+    context: &str,
+) {
     let names = found.keys().chain(expected.keys());
     let both = names.map(|name| (name, (expected.get(name), found.get(name))));
     let wrong: BTreeMap<_, _> = both.filter(|(_, (expected, found))| expected != found).collect();

@@ -2,8 +2,9 @@
 //! takes back the run, keeps the later work, and leaves every repository whole.
 //! `INBOUNDS_TEST_SEEDS=N` tries more seeds.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::ruin::{change, run_lines, seeds};
 use super::*;
@@ -174,22 +175,30 @@ fn trial(f: &Fixture, seed: u64, is_shared: bool) -> bool {
                 || name.starts_with("file ")
                 || name.starts_with("index ")
         });
-        assert_eq!(reversed, now, "reversed");
+        assert_same(&reversed, &now, "reversed");
     }
     has_later_work && undone != now
 }
 
+/// A seed that fails does not stop the later ones.
 fn trials(first_seed: u64, has_reftables: bool, is_shared: bool) {
-    let (ran, telling) = (Cell::new(0), Cell::new(0));
+    let (outcomes, mut failed) = (RefCell::new(Vec::new()), Vec::new());
     for seed in first_seed..first_seed + seeds(6) {
-        one_checkout(|f| {
-            if !has_reftables || use_reftables(f, "sha1") {
-                ran.set(ran.get() + 1);
-                telling.set(telling.get() + u32::from(trial(f, seed, is_shared)));
-            }
-        });
+        let attempt = || {
+            one_checkout(|f| {
+                if !has_reftables || use_reftables(f, "sha1") {
+                    let has_kept_work = trial(f, seed, is_shared);
+                    outcomes.borrow_mut().push(has_kept_work);
+                }
+            });
+        };
+        if catch_unwind(AssertUnwindSafe(attempt)).is_err() {
+            failed.push(seed);
+        }
     }
-    assert!(telling.get() > 0 || ran.get() == 0, "no undo had later work to keep");
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    let outcomes = outcomes.into_inner();
+    assert!(outcomes.contains(&true) || outcomes.is_empty(), "no undo had later work to keep");
 }
 
 #[test]

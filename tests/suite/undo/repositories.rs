@@ -259,6 +259,16 @@ fn an_undo_from_the_state_of_a_launch_can_be_reversed() {
 }
 
 #[test]
+fn the_way_back_moves_a_branch_that_is_no_longer_checked_out() {
+    each_format(|f| {
+        f.ok("git worktree add -q $W/b; watched 'commit junk'; git checkout -q --detach");
+        let undo = f.sh("git reflog expire --expire=all HEAD; inbounds undo").exits(0, "");
+        let look = format!("subject main; {} >&2; subject main", way_back(&undo.err));
+        assert_eq!(f.ok(&look), "first\njunk");
+    });
+}
+
+#[test]
 fn another_work_trees_configuration_is_listed_as_left_alone() {
     one_checkout(|f| {
         f.ok("git config extensions.worktreeConfig true; git worktree add -q $W/b");

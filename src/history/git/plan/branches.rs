@@ -7,9 +7,10 @@ use super::Planner;
 use crate::error::Result;
 use crate::history::choose::{Goal, Three};
 use crate::history::git::SIDE_EFFECTS;
+use crate::history::git::finish::MESSAGE;
 use crate::history::git::program::split;
 use crate::history::git::ref_choice::Circumstances;
-use crate::history::git::refs::{RefName, Refs, is_state};
+use crate::history::git::refs::{RefName, Refs, is_state, text};
 use crate::history::state::State;
 use crate::text::from_bytes;
 
@@ -46,6 +47,11 @@ impl Planner<'_> {
                 found.own_branches.extend(rebased(after, own)?);
                 found.own_branches.extend(self.visited_branches()?);
             }
+            if self.reverses_an_undo {
+                found.own_branches.extend(self.undone_branches(refs)?);
+            }
+            // Later questions are about the present state.
+            self.view.show(now, self.view.ref_files(now)?)?;
         }
         if let Some(own) = &repository.own
             && self.has_later_state(own, refs)?
@@ -93,28 +99,35 @@ impl Planner<'_> {
 
     /// The branches that the run checked out on its way, going by the reflog of its `HEAD`.
     fn visited_branches(&mut self) -> Result<Vec<RefName>> {
-        let mut logs = Vec::new();
-        for state in [self.states[0], self.states[1], self.states[2]] {
-            let files = self.view.ref_files(state)?;
-            self.view.show(state, files)?;
-            if logs.len() < 2 {
-                logs.push(
-                    self.view
-                        .call(["log", "-g", "--format=-%gs", "HEAD", "--"])
-                        .answer()?
-                        .unwrap_or_default(),
-                );
+        let mut log = |state: &State<'_>| {
+            self.view.show(state, self.view.ref_files(state)?)?;
+            self.view.call(["log", "-g", "--format=-%gs", "HEAD", "--"]).answer()
+        };
+        let [earlier, all] =
+            [log(self.states[0])?, log(self.states[1])?].map(Option::unwrap_or_default);
+        let new = split(&all, b'\n').rev().skip(split(&earlier, b'\n').count());
+        let moves = new.filter(|it| it.starts_with(b"-checkout: moving from "));
+        let names = moves.filter_map(|it| split(it, b' ').next_back());
+        Ok(names.map(|it| Path::new("refs/heads").join(from_bytes(it))).collect())
+    }
+
+    /// The branches that an undo was the last to move. Reversing that undo must move them too.
+    fn undone_branches(&mut self, [before, _, now]: Three<&Refs>) -> Result<Vec<RefName>> {
+        let (state, logs) = (self.states[2], self.plan.repository.common.join("logs"));
+        let mut files = self.view.ref_files(state)?;
+        files.extend(state.entry(&logs)?.map(|it| ("logs".into(), it)));
+        self.view.show(state, files)?;
+        let mut undone = Vec::new();
+        for name in before.differing(now).into_iter().filter(|it| it.starts_with("refs/heads")) {
+            let last = self
+                .view
+                .call(["log", "-g", "-1", "--format=%gs"])
+                .args([&*name, "--".as_ref()])
+                .answer()?;
+            if last.is_some_and(|it| text(&it) == MESSAGE) {
+                undone.push(name);
             }
         }
-        // An undo moved the branches that an earlier run had visited, so reversing it must too.
-        let earlier = if self.reverses_an_undo { 0 } else { split(&logs[0], b'\n').count() };
-        let moves = split(&logs[1], b'\n')
-            .rev()
-            .skip(earlier)
-            .filter(|it| it.starts_with(b"-checkout: moving from "));
-        Ok(moves
-            .filter_map(|it| split(it, b' ').next_back())
-            .map(|it| Path::new("refs/heads").join(from_bytes(it)))
-            .collect())
+        Ok(undone)
     }
 }

@@ -15,7 +15,7 @@ use super::store::objects::Objects;
 use super::store::room::Needed;
 use super::store::series::Series;
 use super::store::snapshot::Picture;
-use super::store::tree::Entry;
+use super::store::tree::{Content, Entry};
 use crate::error::{Result, Step, error};
 use crate::host::unless_absent;
 use crate::text::{printable, quote};
@@ -116,19 +116,21 @@ fn select(state: &State<'_>, root: &Path, paths: &[PathBuf]) -> Result<Entry> {
     if paths.is_empty() && state.picture.summary.repository_only {
         paths.extend(state.picture.trees.keys().cloned());
     }
-    let (objects, top) = (state.objects, state.entry(root)?);
-    if let Some(top) =
-        top.clone().filter(|_| paths.is_empty() || paths.iter().any(|path| path == root))
-    {
-        return Ok(top);
-    }
+    let (objects, mut top) = (state.objects, state.entry(root)?);
     let empty = objects.remember(Vec::new());
+    if top.is_some() && (paths.is_empty() || paths.iter().any(|path| path == root)) {
+        paths.retain(|path| !path.starts_with(root));
+    } else {
+        top = top.map(|it| it.with_tree(empty));
+    }
     let mut entries = std::collections::BTreeMap::new();
     for path in paths
         .iter()
         .filter(|path| !paths.iter().any(|other| *path != other && path.starts_with(other)))
     {
-        let entry = state.entry(path)?.filter(|it| !it.is_left_out());
+        let entry = state
+            .entry(path)?
+            .filter(|it| !matches!(it.content, Content::LeftOut(_) | Content::Listing(_)));
         let entry = entry.ok_or_else(|| {
             error!(Path, "the snapshot lacks {}", printable(&quote(path).to_string()))
         })?;
@@ -143,7 +145,6 @@ fn select(state: &State<'_>, root: &Path, paths: &[PathBuf]) -> Result<Entry> {
             );
         }
     }
-    let top = top.map(|it| it.with_tree(empty));
     with_entries(objects, top.as_ref(), &Vec::from_iter(entries), &|bytes| {
         Ok(objects.remember(bytes))
     })

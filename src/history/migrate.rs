@@ -141,16 +141,17 @@ fn migrate(
             copies.iter().try_for_each(|name| migration.convert(name, record.notes.get(&name.id)))
         })?;
     }
-    series.set_checkout(&root.map(Checkout::at).unwrap_or_default())?;
     for name in series.file_names()? {
-        if [".record", ".runs", ".ledger"].contains(&&*name)
+        if [".runs", ".ledger", ".partial"].contains(&&*name)
             || name.ends_with(".left-out")
             || name.starts_with(".partial.")
         {
             series.writing(directory::remove_all(&series.path.join(name)))?;
         }
     }
-    Ok(())
+    series.set_checkout(&root.map(Checkout::at).unwrap_or_default())?;
+    // Until now, only this said where the checkout is.
+    series.writing(directory::remove_all(&series.path.join(".record")))
 }
 
 /// A launch's snapshot that no run is recorded for stands for a run of an unknown program. The first

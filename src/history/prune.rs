@@ -21,7 +21,8 @@ use super::store::series::Series;
 use super::store::snapshot::Picture;
 use super::store::tree::{Content, Entry};
 use super::wholes::Whole;
-use crate::error::{Result, Step};
+use crate::error::{Result, Step, error};
+use crate::host::unless_absent;
 use crate::text::quote;
 
 /// The snapshots that are to be removed.
@@ -89,7 +90,8 @@ impl Pruning {
                 .min(going.partition_point(|it| in_use.is_none_or(|id| it.id < *id)));
             let (staying, root) =
                 (going.split_off(count), series.checkout()?.and_then(|it| Some(it.root?.0.into())));
-            if !going.is_empty() {
+            // A first launch that was killed leaves a series with nothing but unfinished objects.
+            if !going.is_empty() || (staying.is_empty() && series.path.join(".partial").exists()) {
                 removals.push(Removal { series, root, going, staying, log });
             }
         }
@@ -98,9 +100,8 @@ impl Pruning {
 
     /// For each series, its root where that is known, and the paths of the snapshots that go.
     pub(crate) fn by_series(&self) -> impl Iterator<Item = (Option<&Path>, Vec<PathBuf>)> {
-        self.removals.iter().map(|it| {
-            (it.root.as_deref(), it.going.iter().map(|name| it.series.file_of(name)).collect())
-        })
+        let removals = self.removals.iter().filter(|it| !it.going.is_empty());
+        removals.map(|it| (it.root.as_deref(), it.snapshots().collect()))
     }
 
     /// What only the snapshots that go still have: files that are now absent or empty, git
@@ -109,11 +110,12 @@ impl Pruning {
         let (objects, meter) =
             (Objects::open(&self.store)?, Meter::new("comparing", self.progress));
         let git = Git::new(self.removals.iter().flat_map(|it| &it.root));
-        let going: HashSet<PathBuf> = self.removals.iter().flat_map(Removal::files).collect();
+        let going = self.removals.iter().flat_map(|it| it.snapshots().chain(it.discarded()));
+        let going: HashSet<PathBuf> = going.collect();
         on_confined_threads(git.private().as_slice(), || {
             let staying = Needed::by_store(&objects, |file| going.contains(file), &meter)?;
             let mut found = BTreeSet::new();
-            for removal in &self.removals {
+            for removal in self.removals.iter().filter(|it| !it.going.is_empty()) {
                 found.extend(removal.last_copies((&objects, &git), &staying, &meter)?);
             }
             Ok(found.into_iter().collect())
@@ -158,10 +160,14 @@ impl Removal {
             .filter(|run| self.going.last().is_some_and(|last| run.before <= last.id))
     }
 
-    /// The snapshots that go, and the discarded files of their runs.
-    fn files(&self) -> Vec<PathBuf> {
-        let discarded = self.runs().map(|run| self.series.discarded_by(run.number));
-        self.going.iter().map(|name| self.series.file_of(name)).chain(discarded).collect()
+    /// The files of the snapshots that go.
+    fn snapshots(&self) -> impl Iterator<Item = PathBuf> {
+        self.going.iter().map(|name| self.series.file_of(name))
+    }
+
+    /// The files that name what their runs wrote elsewhere.
+    fn discarded(&self) -> impl Iterator<Item = PathBuf> {
+        self.runs().map(|run| self.series.discarded_by(run.number))
     }
 
     fn carry_out(&self, meter: &Meter) -> Result<()> {
@@ -172,27 +178,35 @@ impl Removal {
         if first_in_use(series, &log, self.log.last_number)
             .is_some_and(|id| self.going.iter().any(|it| it.id >= *id))
         {
-            return Err(crate::error::error!(
+            return Err(error!(
                 Usage,
                 "a run has started from one of the snapshots in {}; try again",
                 quote(&series.path)
             ));
         }
-        for file in self.files() {
-            crate::host::unless_absent(std::fs::remove_file(&file))
-                .step(format_args!("remove {}", quote(&file)))?;
-        }
+        let remove = |file: PathBuf| {
+            let removed = unless_absent(std::fs::remove_file(&file));
+            removed.map(drop).step(format_args!("remove {}", quote(&file)))
+        };
+        let forget_runs = || {
+            let before = self.going.last().map(|last| last.id.clone()).unwrap_or_default();
+            Log::append(&series.path, &Event::Pruned { before })
+        };
+        // In this order, a kill leaves no run without its snapshot, and no file that nothing names.
+        self.discarded().try_for_each(remove)?;
+        let forgotten = forget_runs();
+        self.snapshots().try_for_each(remove)?;
         if series.snapshots()?.is_empty() {
             return std::fs::remove_dir_all(&series.path)
                 .step(format_args!("remove {}", quote(&series.path)));
         }
-        // An event takes less room than a new record, and a full disk has room for it by now.
-        let before = self.going.last().map(|last| last.id.clone()).unwrap_or_default();
-        series.writing(Log::append(&series.path, &Event::Pruned { before }))?;
+        // A full disk has room for the event by now.
+        series.writing(forgotten.or_else(|_| forget_runs()))?;
         // A damaged record stays as it is, so that the damage is not forgotten. A watcher adds to
         // the record without the lock.
         let log = Log::read(&series.path)?;
         if !series.is_watched()
+            && log.unfinished_undo.is_none()
             && log
                 .runs
                 .first()

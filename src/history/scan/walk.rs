@@ -305,7 +305,7 @@ impl<'a> Pass<'a> {
     ) -> Walked<Content> {
         let is_selective = directory.depth > 1 && self.scan.purpose != Purpose::OldCopy;
         let is_mount = is_selective && directory.is_mount();
-        if self.store.contains(&status.identity()) {
+        if self.store.contains(&status.identity()) || (is_mount && self.is_series(status)) {
             return Err(
                 exposes_store(directory, "".as_ref()).unwrap_or(Stop::LeftOut(Reason::Special))
             );
@@ -469,6 +469,14 @@ impl<'a> Pass<'a> {
         found.records.extend(inner.records);
         found.picture.left_out.extend(inner.picture.left_out);
         Ok(Content::Directory(hash))
+    }
+
+    fn is_series(&self, status: &FileStatus) -> bool {
+        let store = self.scan.objects.path.parent().and_then(|it| std::fs::read_dir(it).ok());
+        let mut all = store.into_iter().flatten().flatten();
+        all.any(|it| {
+            FileStatus::at(fs::CWD, it.path()).is_ok_and(|it| it.identity() == status.identity())
+        })
     }
 
     fn previous_entry(&self, directory: &Directory) -> Result<Option<Entry>> {

@@ -2,7 +2,7 @@
 //! and damage to one leaves the others readable.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -182,7 +182,15 @@ impl Event {
     }
 
     pub(crate) fn append_to(&self, mut log: &File) -> io::Result<()> {
-        log.write_all(&self.line())
+        let line = self.line();
+        let written = log.write(&line)?;
+        if written == line.len() {
+            return Ok(());
+        }
+        // Half a line would count as damage, which casts doubt on every run before it.
+        let end = log.stream_position()?;
+        log.set_len(end - written as u64)?;
+        Err(io::Error::from_raw_os_error(libc::ENOSPC))
     }
 }
 

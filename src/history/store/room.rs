@@ -9,6 +9,7 @@ use super::content;
 use super::id::{SnapshotKind, SnapshotName};
 use super::log::Log;
 use super::objects::{Hash, Objects};
+use super::sealed;
 use super::series::Series;
 use super::snapshot::{Picture, Summary};
 use super::tree::{Content, Entry};
@@ -77,7 +78,9 @@ impl Needed {
         file: &Path,
         meter: &Meter,
     ) -> Result<()> {
-        let picture = Picture::read(file, "/".as_ref())?;
+        // Another process may have removed it since its series was listed.
+        let picture = sealed::read(file, |body| Picture::parse(body, "/".as_ref()))?;
+        let picture = picture.unwrap_or_default();
         self.add(objects, picture.trees.into_values().flatten().collect(), meter, drop).map_err(
             |error| {
                 error.and(format_args!(
@@ -166,7 +169,9 @@ pub(crate) fn thin(series: &Series, needs_room: bool) -> Result<bool> {
             && !summary.repository_only
             && let Some((index, before)) = last_whole.replace((all.len(), summary))
         {
-            all[index].is_precious = is_large_deletion(&before, &summary);
+            // The snapshots in between have only the repository, and so the last commits.
+            let is_precious = is_large_deletion(&before, &summary);
+            all[index..].iter_mut().for_each(|it| it.is_precious = is_precious);
         }
         let may_go = name.kind == SnapshotKind::Checkpoint && !ends.contains(&name.id);
         all.push(Candidate { name, may_go, is_precious: false });

@@ -56,7 +56,7 @@ impl Checkout {
     pub(crate) fn at(root: &Path) -> Self {
         let identity = root.symlink_metadata().ok().filter(|it| it.is_dir()).and_then(|data| {
             let born = data.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
-            (!born.is_zero()).then(|| (data.ino(), born.as_nanos() as u64))
+            (!born.is_zero() && !is_in_overlay(root)).then(|| (data.ino(), born.as_nanos() as u64))
         });
         Self { root: Some(Word(root.into())), identity }
     }
@@ -76,6 +76,18 @@ impl Checkout {
                 || self.is_other_directory_than(&Self::at(root))
         })
     }
+}
+
+/// An overlay, such as a container's, gives a directory a new birth time at the first write in it.
+#[cfg(target_os = "linux")]
+fn is_in_overlay(path: &Path) -> bool {
+    rustix::fs::statfs(path)
+        .is_ok_and(|it| it.f_type == libc::OVERLAYFS_SUPER_MAGIC as rustix::fs::FsWord)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_in_overlay(_: &Path) -> bool {
+    false
 }
 
 impl Series {
@@ -103,52 +115,48 @@ impl Series {
 
     /// The series of the directory at `root`. If the checkout has been renamed, its series follows.
     pub(crate) fn find(store: &Path, root: &Path) -> Result<Option<Self>> {
+        let (series, is_found) = Self::search(store, root, false)?;
+        Ok(is_found.then_some(series))
+    }
+
+    pub(crate) fn find_or_create(store: &Path, root: &Path) -> Result<Self> {
+        Self::search(store, root, true).map(|(series, _)| series)
+    }
+
+    /// Gives the place of a root's series, and says whether the series is there now.
+    fn search(store: &Path, root: &Path, creates: bool) -> Result<(Self, bool)> {
+        // Of several commands at once, only one may move a series. The store may not exist yet.
+        let _turn = lock_directory(store);
         let (home, checkout) = (Self::named_for(store, root), Checkout::at(root));
         if home.exists()?
             && !home.checkout()?.is_some_and(|it| it.is_other_directory_than(&checkout))
         {
-            return Ok(Some(home));
+            return Ok((home, true));
         }
         let has_moved_here = |series: &Self| {
-            let known = series.checkout().ok().flatten();
-            known.is_some_and(|it| {
+            series.checkout().ok().flatten().is_some_and(|it| {
                 it.identity == checkout.identity && (it.is_gone() || it == checkout)
             })
         };
-        if checkout.identity.is_none() {
-            return Ok(None);
+        let others = if checkout.has_identity() { Self::all(store)? } else { Vec::new() };
+        let moved = others.into_iter().find(has_moved_here);
+        if moved.is_none() && !creates {
+            return Ok((home, false));
         }
-        let Some(moved) = Self::all(store)?.into_iter().find(has_moved_here) else {
-            return Ok(None);
-        };
         // A process that frees objects would miss a series that is renamed while it looks.
         let _nothing_is_freed = Objects::open(store)?;
-        home.make_way()?;
-        std::fs::rename(&moved.path, &home.path)
-            .map_err(|cause| cannot_write(&home.path, cause))?;
-        home.set_checkout(&checkout).map(|()| Some(home))
-    }
-
-    pub(crate) fn find_or_create(store: &Path, root: &Path) -> Result<Self> {
-        if let Some(series) = Self::find(store, root)? {
-            return Ok(series);
+        // The series of a directory that was at this path earlier gets another name.
+        let earlier = home.path.with_added_extension(format!("until-{}", id::id_at(id::now())));
+        home.writing(unless_absent(std::fs::rename(&home.path, earlier)))?;
+        match moved {
+            Some(moved) => {
+                // If we are killed between these steps, the next search finds it by its new path.
+                moved.set_checkout(&checkout)?;
+                home.writing(std::fs::rename(&moved.path, &home.path))?;
+            }
+            None => drop(create_own(&home.path)?),
         }
-        // Of several first launches at once, only one may move an earlier series away.
-        let _turn = lock_directory(store).map_err(|cause| cannot_write(store, cause))?;
-        let home = Self::named_for(store, root);
-        if Self::find(store, root)?.is_none() {
-            let _nothing_is_freed = Objects::open(store)?;
-            home.make_way()?;
-            create_own(&home.path)?;
-        }
-        Ok(home)
-    }
-
-    /// Gives another name to the series of a directory that was at the same path earlier.
-    fn make_way(&self) -> Result<()> {
-        let earlier = self.path.with_added_extension(format!("until-{}", id::id_at(id::now())));
-        let renamed = unless_absent(std::fs::rename(&self.path, earlier));
-        renamed.map(drop).map_err(|cause| cannot_write(&self.path, cause))
+        Ok((home, true))
     }
 
     /// The series of the directories that were at `root` before the present one, oldest first.
@@ -228,9 +236,12 @@ impl Series {
         self.path.join(format!("run-{run}{DISCARDED}"))
     }
 
-    /// Every file that names trees.
+    /// Every file that names trees. A series that has been removed meanwhile has none.
     pub(crate) fn files_with_trees(&self) -> Result<Vec<PathBuf>> {
-        let mut names = self.file_names()?;
+        let mut names = match self.file_names() {
+            Err(error) if error.errno == Some(libc::ENOENT) => Vec::new(),
+            names => names?,
+        };
         names.retain(|name| name.ends_with(DISCARDED) || SnapshotName::named(name).is_some());
         Ok(names.iter().map(|name| self.path.join(name)).collect())
     }
@@ -270,9 +281,10 @@ impl Series {
 
     /// Waits until no other process has the lock with this name.
     pub(crate) fn lock(&self, name: &str, meter: &Meter) -> Result<File> {
-        let lock = self.writing(open_lock(&self.path.join(name)))?;
         let (mut has_reported, mut pause) = (false, Duration::from_micros(200));
         loop {
+            // The process that has the lock may remove the series, and the lock with it.
+            let lock = self.writing(open_lock(&self.path.join(name)))?;
             match lock.try_lock() {
                 Ok(()) => return Ok(lock),
                 Err(TryLockError::WouldBlock) => {}

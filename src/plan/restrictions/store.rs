@@ -50,7 +50,8 @@ pub(super) fn add(
     }
 
     let need = Need::Required;
-    let creation = Creation::private(path.clone(), None);
+    // Root with HOME kept must not lock the owner of that home out of the store.
+    let creation = Creation::like_parent(path.clone(), None, 0o700, false);
     if enforcer.obstacle(Access::Hide, false).is_none() {
         let rule = Restriction { limit: Limit::Hide, origin, need, scope: Scope::VISIBLE };
         let lookup = object.map_or_else(|| Lookup::ToCreate(creation.clone()), Lookup::Found);

@@ -117,7 +117,7 @@ impl Home {
         // A launch in any mode that this host has makes a series, whose snapshot then gets a known ID.
         let script = format!(
             "mkdir checkout; bin/inbounds --root $PWD/checkout --mode auto --snapshot $PWD/store -- true
-            cd store/*; mv *Z {ID}"
+            cd store/checkout-*; mv *Z {ID}"
         );
         let made = Command::new("sh").args(["-ec", &script]).current_dir(&home).output().unwrap();
         assert!(made.status.success(), "{made:?}");

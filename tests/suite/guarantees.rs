@@ -84,7 +84,7 @@ fn trial(row: &str) -> Trial {
         ..with(flags, operations)
     };
     let saved = |operations| Trial {
-        preparation: "ib --snapshot $W/saved -- true; ln -sfn $(ls -d $W/saved/*/*Z | tail -n 1) $W/copy",
+        preparation: "rm -rf $W/saved; ib --snapshot $W/saved -- true; ln -sfn $(echo $W/saved/objects-*) $W/copy",
         ..with("--snapshot $W/saved", operations)
     };
     match row {
@@ -140,12 +140,12 @@ fn trial(row: &str) -> Trial {
             overlaid("--preset throwaway", &["op create ~/papers/a", "op unlink ~/letter"])
         }
         "Change or remove the files of a `--snapshot`" => saved(&[
-            "op append $W/copy/src/main",
-            "op truncate $W/copy/src/main",
-            "op unlink $W/copy/src/main",
+            "op append $(grep -rlx code $W/copy/)",
+            "op truncate $(grep -rlx code $W/copy/)",
+            "op unlink $(grep -rlx code $W/copy/)",
         ]),
         "Read a snapshot, or change its modes" => {
-            saved(&["op read $W/copy/conf/app", "op chmod $W/copy/conf/app"])
+            saved(&["op read $(grep -rlx code $W/copy/)", "op chmod $(grep -rlx code $W/copy/)"])
         }
         "Leave a process running, with `--kill-leftovers`" => with("--kill-leftovers", &[LINGER]),
         "Use the network, with `--isolate network`" => with("--isolate network", &[NETWORK]),

@@ -241,7 +241,8 @@ fn overlays_patterns_snapshots_and_leftovers_work_from_the_library() {
             plan.command("sh").args(["-c", script]).current_dir(&f.root).spawn().unwrap();
         assert_eq!(child.wait().unwrap().code(), Some(3));
         assert!(!f.path(&format!("/proc/{}", f.read("pid"))).exists());
-        assert_eq!(f.ok(&format!("cat {}/*/work", plan.snapshots().unwrap().display())), "kept");
+        let series = plan.snapshots().unwrap().display().to_string();
+        assert_eq!(f.ok(&format!("inbounds export {series}/*Z $W/copy; cat $W/copy/work")), "kept");
         assert_eq!(
             plan.command("no-such-program").spawn().unwrap_err().kind(),
             ErrorKind::CommandNotFound
@@ -259,7 +260,7 @@ fn a_snapshots_warning_stops_a_spawn_and_is_reported_by_start() {
         assert!(refusal.contains("notes") && !f.path("ran").exists(), "{refusal}");
         let mut started = touch(plan("$W/second")).start().unwrap();
         assert!(started.child.wait().unwrap().success() && started.warnings[0].contains("notes"));
-        assert!(started.snapshot.unwrap().join("src/main").exists() && f.path("ran").exists());
+        assert!(started.snapshot.unwrap().is_file() && f.path("ran").exists());
     });
 }
 

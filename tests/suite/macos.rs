@@ -304,11 +304,11 @@ fn a_snapshot_keeps_the_checkout_out_of_the_commands_reach() {
         let copy = f.events()[0]["snapshot"].as_str().unwrap().to_owned();
         assert!(!f.path("src").exists());
         assert_eq!(
-            f.ok(&format!("cd {copy}/src; cat main; readlink link; stat -f %Lp main")),
+            f.ok(&format!("inbounds export {copy} $W/copy; cd $W/copy/src; cat main; readlink link; stat -f %Lp main")),
             "code\nmain\n750"
         );
-        let remove = format!("op unlink {copy}/src/main");
+        let remove = format!("op unlink {copy}");
         assert!(is_refusal(&f.ok(&format!("{launcher} -- {remove}"))));
-        assert_eq!(f.ok(&format!("cat {copy}/src/main; {remove}")), "code\nok");
+        assert_eq!(f.ok(&remove), "ok");
     });
 }

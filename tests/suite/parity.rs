@@ -160,17 +160,18 @@ fn the_refusals_are_the_same() {
 #[test]
 fn both_snapshots_save_a_granted_directory_in_a_cache() {
     with_fixture(|f| {
-        f.ok("mkdir -p node_modules/mine src/node_modules/other
-            echo work >node_modules/mine/index.js; touch src/node_modules/other/index.js");
-        let flags = "--write node_modules/mine --snapshot $W/flags -- true";
+        f.ok("mkdir -p target/mine src/target/other; echo work >target/mine/f; touch src/target/other/f
+            echo Signature: 8a477f597d28d172789f06886806bc55 | tee target/CACHEDIR.TAG src/target/CACHEDIR.TAG");
+        let flags = "--write target/mine --snapshot $W/flags -- true";
         assert!(command_line(f, flags).status().unwrap().success());
-        let policy = library(f).write("node_modules/mine").snapshot(f.path("$W/library"));
+        let policy = library(f).write("target/mine").snapshot(f.path("$W/library"));
         assert!(
             policy.resolve().unwrap().command("true").spawn().unwrap().wait().unwrap().success()
         );
 
-        let saved =
-            |store| f.ok(&format!("cd $W/{store}/*/20*Z/; find . | sort; cat node_modules/mine/*"));
+        let saved = |store| {
+            f.ok(&format!("inbounds export $W/{store}/*/*Z $O/{store}; cd $O/{store}; find . | sort; cat target/mine/*"))
+        };
         let by_library = saved("library");
         assert!(by_library.ends_with("\nwork") && !by_library.contains("other"), "{by_library}");
         assert_eq!(by_library, saved("flags"));

@@ -182,7 +182,7 @@ fn unattended_is_throwaway_with_no_leftovers_and_a_hidden_snapshot() {
         );
         let saved = f.events()[0]["snapshot"].as_str().unwrap().to_owned();
         assert!(saved.starts_with(&f.expand("$HOME/.local/state/inbounds/snapshots/root-")));
-        assert_eq!(f.read(&format!("{saved}/src/main")), "code");
+        assert_eq!(f.ok(&format!("inbounds export {saved} $W/copy; cat $W/copy/src/main")), "code");
         assert!(
             !f.path("$HOME/.lost").exists()
                 && !f.path(&format!("/proc/{}", f.read("pid"))).exists()
@@ -206,7 +206,7 @@ fn the_roots_git_directory_is_saved_whoever_grants_it() {
             f.ok("git init -q --separate-git-dir $O/git $W/separate; echo history >$O/git/objects/mine");
             f.ok("inbounds --root $W/separate --preset unattended --write $O/git -- rm -r $O/git/objects");
             assert_eq!(
-                f.ok("cat ~/.local/state/inbounds/snapshots/git-*/*/objects/mine"),
+                f.ok("inbounds export ~/.local/state/inbounds/snapshots/*/*Z $W/copy $O/git; cat $W/copy$O/git/objects/mine"),
                 "history"
             );
         });

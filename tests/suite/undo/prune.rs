@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn it_keeps_the_newest_launches_and_all_that_came_after() {
     each_checkout(|f| {
-        f.ok("chmod 555 conf; for n in 1 2 3; do run \"echo $n >src/main\"; echo edit >src/main; inbounds undo; echo $n >src/main; done");
+        f.ok("for n in 1 2 3; do run \"echo $n >src/main\"; echo edit >src/main; inbounds undo; echo $n >src/main; done");
         let ids = listed(f, "id");
         assert_eq!(listed(f, "kind").join(" "), "launch backup launch backup launch backup");
         assert_eq!(f.ok("inbounds prune --keep 2 --dry-run | grep -c '^Would remove /'"), "2");
@@ -13,7 +13,7 @@ fn it_keeps_the_newest_launches_and_all_that_came_after() {
         assert_eq!(listed(f, "id"), ids);
         assert_eq!(f.ok("inbounds prune --keep 2"), "Removed 2 snapshots.");
         assert_eq!(listed(f, "id"), ids[2..]);
-        assert_eq!(f.ok(&format!("ls -A {STORE}/* | grep -c -e ^2 -e partial")), "8");
+        assert_eq!(f.ok("inbounds runs | cut -c1 | xargs"), "R 2 3");
         assert_eq!(
             f.ok(&format!("inbounds undo --to {} >&2; cat src/main conf/app", ids[2])),
             "1\nsetting"
@@ -28,7 +28,8 @@ fn without_a_terminal_it_keeps_the_last_copy_of_a_file_unless_told() {
         let refusal = f.expand("the last copy of $R/.env; to go on, add --yes");
         f.sh("inbounds prune --keep 1").exits(125, &refusal);
         assert_eq!(listed(f, "id").len(), 2);
-        f.ok(&format!("inbounds prune --keep 1 --yes; ! grep -rqx key {STORE}"));
+        let copies = format!("grep -rhx key {STORE} | wc -l");
+        assert_eq!(f.ok(&format!("{copies}; inbounds prune --keep 1 --yes >&2; {copies}")), "1\n0");
     });
 }
 
@@ -58,18 +59,27 @@ fn on_a_terminal_it_takes_an_answer() {
 }
 
 #[test]
-fn a_git_directorys_snapshot_stays_while_any_work_tree_needs_it() {
+fn what_another_work_tree_still_needs_stays() {
     each_checkout(|f| {
         f.ok("git worktree add -q $W/b; git worktree add -q $W/c; cd $W/c; run 'git commit -qm junk --allow-empty'");
         f.ok("cd $W/b; for n in 1 2 3; do run \"git commit -qm $n --allow-empty\"; done");
-        let count = format!("ls -d {STORE}/root.git-*/*Z | wc -l");
+        assert_eq!(f.ok("cd /; inbounds prune --keep 1 --all"), "Removed 2 snapshots.");
+        let undo = "inbounds undo >&2; git log -1 --format=%s";
         assert_eq!(
-            f.ok(&format!("{count}; cd /; inbounds prune --keep 1 --all >&2; {count}")),
-            "4\n2"
+            f.ok(&format!("cd $W/b; {undo}; inbounds prune --keep 0 --yes >&2; cd $W/c; {undo}")),
+            "2\nfirst"
         );
-        let undone =
-            "for tree in b c; do cd $W/$tree; inbounds undo >&2; git log -1 --format=%s; done";
-        assert_eq!(f.ok(undone), "2\nfirst");
+    });
+}
+
+#[test]
+fn keeping_none_leaves_no_content() {
+    each_checkout(|f| {
+        f.ok("run 'echo new >src/main' --watch; inbounds undo; inbounds prune --keep 0 --yes");
+        assert_eq!(
+            f.ok(&format!("cd {STORE}; ls | cut -d- -f1; find -type f -size +0")),
+            "objects"
+        );
     });
 }
 
@@ -77,29 +87,19 @@ fn a_git_directorys_snapshot_stays_while_any_work_tree_needs_it() {
 fn orphans_are_the_series_whose_root_is_gone_and_it_always_asks() {
     each_checkout(|f| {
         f.ok("run true; mkdir $W/gone; cd $W/gone; echo marker >f; run true; rm -r $W/gone");
-        f.sh("inbounds prune --orphans").exits(125, &f.expand("the snapshots of $W/gone;"));
+        f.sh("inbounds prune --orphans").exits(125, &f.expand("the snapshots of $W/gone "));
         f.ok(&format!("inbounds prune --orphans --dry-run --yes; grep -rqx marker {STORE}"));
         assert_eq!(
-            f.ok(&format!("inbounds prune --orphans --yes >&2; ls {STORE} | cut -d- -f1")),
-            "root"
+            f.ok(&format!("inbounds prune --orphans --yes >&2; ls {STORE} | cut -d- -f1; grep -rx marker {STORE} | wc -l")),
+            "objects\nroot\n0"
         );
         assert_eq!(listed(f, "id").len(), 1);
     });
 }
 
 #[test]
-fn it_follows_no_symlink_in_a_snapshot() {
-    each_checkout(|f| {
-        f.ok("ln -s $O out; run 'touch a'; run true");
-        let outside = snapshot(&f.outside);
-        assert_eq!(f.ok("inbounds prune --keep 1"), "Removed 1 snapshot.");
-        assert_eq!(snapshot(&f.outside), outside);
-    });
-}
-
-#[test]
 fn it_asks_when_something_else_has_taken_the_place_of_a_file_or_a_repository() {
-    let anew = "rm -rf .git || true; git init -q";
+    let anew = "rm -rf .git || true; git init -q --template=";
     for (damage, lost) in [("rm src/main; mkdir src/main", "src/main"), (anew, ".git")] {
         one_checkout(|f| {
             f.ok(&format!("run '{damage}'; run true"));

@@ -1,119 +1,233 @@
-//! Stores that version 0.1.0 wrote, and that version in a store of ours.
+//! Stores that earlier releases wrote. The scripts in `tests/fixtures` show what their runs did.
 
 use super::*;
+use crate::snapshot::kill_at_many_points;
 
-/// The name that version 0.1.0 gives a tree's series ends in this FNV-1a hash of its path.
+const MADE_IN: &str = "/var/tmp/inbounds-fixture";
+const FIRST_RELEASE: &[u8] = include_bytes!("../../fixtures/store-0.1.0.tar.gz");
+const VERSION_1: &[u8] = include_bytes!("../../fixtures/store-1.tar.gz");
+const VERSION_2: &[u8] = include_bytes!("../../fixtures/store-2.tar.gz");
+
+/// The name of a tree's series ends in this FNV-1a hash of its path.
 fn hash(path: &str) -> String {
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     format!("{:016x}", path.bytes().fold(0xcbf2_9ce4_8422_2325, step))
 }
 
 /// Unpacks the checkouts `$W/main` and `$W/linked` and their store, as if they had been made here.
-/// `tests/fixtures/store-0.1.0.sh` shows what the runs did.
-fn with_released_store(test: impl Fn(&Fixture)) {
-    const MADE_IN: &str = "/var/tmp/inbounds-fixture";
-    each_checkout(|f| {
-        f.write("$W/archive", include_bytes!("../../fixtures/store-0.1.0.tar.gz"));
+/// `$W/pristine` is a copy of the store.
+fn unpack(f: &Fixture, archive: &[u8]) {
+    f.write("$W/archive", archive);
+    // In version 2, a checksum or a hash covers each file.
+    let editable = if archive == VERSION_2 { "" } else { "store" };
+    f.ok(&format!(
+        "cd $W; tar -xpzf archive --no-same-owner
+        grep -rl {MADE_IN} main linked {editable} | xargs sed -i s,{MADE_IN},$W,g
+        mkdir -p {STORE}; test ! -e store/objects-0 || mv store/objects-0 {STORE}/objects-$(id -u)"
+    ));
+    for (name, tree) in [("main", "main"), ("linked", "linked"), ("main.git", "main/.git")] {
+        let [old, new] = [MADE_IN, "$W"].map(|top| hash(&f.expand(&format!("{top}/{tree}"))));
         f.ok(&format!(
-            "cd $W; tar -xpzf archive --no-same-owner; grep -rl {MADE_IN} main linked store | xargs sed -i s,{MADE_IN},$W,
-            mkdir -p {STORE}"
+            "cd $W/store; test ! -e {name}-{old} || mv {name}-{old} {STORE}/{name}-{new}"
         ));
-        for (name, tree) in [("main", "main"), ("linked", "linked"), ("main.git", "main/.git")] {
-            let [old, new] = [MADE_IN, "$W"].map(|top| hash(&f.expand(&format!("{top}/{tree}"))));
-            f.ok(&format!("mv $W/store/{name}-{old} {STORE}/{name}-{new}"));
-        }
+    }
+    f.ok(&format!("cp -a {STORE} $W/pristine"));
+}
+
+fn with_store(archive: &[u8], test: impl Fn(&Fixture)) {
+    each_checkout(|f| {
+        unpack(f, archive);
         test(f);
     });
 }
 
+/// One field of each element of a list that a subcommand gives for `$W/main`.
+fn of_main(f: &Fixture, subcommand: &str, key: &str) -> String {
+    let answer = f.json(&format!("inbounds {subcommand} --json --root $W/main"));
+    let fields = answer[subcommand].as_array().unwrap().iter().map(|it| it[key].to_string());
+    fields.collect::<Vec<String>>().join(" ").replace('"', "")
+}
+
+const LOOK: &str = "git log -1 --format=%s; git status -s; git fsck --no-dangling >&2";
+
 #[test]
-fn its_snapshots_are_listed_and_compared() {
-    with_released_store(|f| {
+fn every_old_snapshot_keeps_its_name_its_files_and_its_list_of_what_was_left_out() {
+    for (archive, count) in [(FIRST_RELEASE, "7"), (VERSION_1, "10")] {
+        with_store(archive, |f| {
+            let compared = f.ok(&format!(
+                r#"describe() {{ cd $1; find -type d -printf '%p %m\n' -o -printf '%p %y %m %T@ %l\n' \
+                    -type f -exec cksum {{}} + | sort; }}
+                cd $W/pristine
+                for name in $(find * -maxdepth 1 -type d -name '2*'); do
+                    inbounds export {STORE}/$name $W/copies/$name
+                    test "$(describe $name)" = "$(describe $W/copies/$name)"
+                    test "$(sort ${{name%Z*}}Z.left-out)" = "$(tail -n +3 {STORE}/$name | grep -v /var/tmp | sort)"
+                    echo $name
+                done | wc -l"#
+            ));
+            assert_eq!(compared, count);
+            let old =
+                "-type d -o -name '*.left-out' -o -name .record -o -name .runs -o -name .ledger";
+            assert_eq!(f.ok(&format!("cd {STORE}; find main* linked* -mindepth 1 {old}")), "");
+        });
+    }
+}
+
+#[test]
+fn the_first_releases_latest_run_is_undone_and_what_it_left_out_is_spared() {
+    with_store(FIRST_RELEASE, |f| {
+        assert_eq!(of_main(f, "runs", "number"), "1 2 3");
         let listing = f.json("inbounds snapshots --json --root $W/main");
-        assert_eq!(column(&listing["snapshots"], "kind", |_| true), ["launch"; 3]);
         assert_eq!(listing["snapshots"][0]["commit"], f.ok("git -C $W/main rev-parse HEAD"));
-        assert_eq!(f.ok("inbounds snapshots --all | grep -c 'not recorded'"), "3");
         assert_eq!(changed_paths(f, "--root $W/main"), [".envrc", "src/main"]);
+        let undo = format!("cd $W/main; inbounds undo >&2; {LOOK}; cat node_modules/m");
+        assert_eq!(f.ok(&undo), "good\nmodule");
     });
 }
 
 #[test]
-fn its_latest_run_is_undone_and_what_it_left_out_is_spared() {
-    with_released_store(|f| {
-        let look = "git log -1 --format=%s; git status -s; cat node_modules/m";
-        assert_eq!(f.ok(&format!("cd $W/main; inbounds undo >&2; {look}")), "good\nmodule");
+fn which_git_directory_goes_with_a_snapshot_of_the_first_release_is_not_guessed() {
+    with_store(FIRST_RELEASE, |f| {
+        let ran = f.sh(&format!("cd $W/linked; inbounds undo >&2; cat src/main; {LOOK}"));
+        assert_eq!(ran.exits(0, "so only the files count").out, "mine\nfirst\n M src/main");
     });
 }
 
 #[test]
-fn a_launch_that_saved_only_the_git_directory_is_found() {
-    with_released_store(|f| {
-        let look = "git log -1 --format=%s; git status -s; git fsck >&2";
-        assert_eq!(f.ok(&format!("cd $W/linked; inbounds undo >&2; {look}")), "mine");
-    });
+fn old_series_are_pruned_without_losing_a_last_copy() {
+    for archive in [FIRST_RELEASE, VERSION_1] {
+        with_store(archive, |f| {
+            assert_eq!(f.ok("inbounds prune --orphans"), "Nothing to remove.");
+            f.sh("cd $W/main; inbounds prune --keep 1").exits(125, &f.expand("$W/main/.env"));
+            f.sh("inbounds prune --keep 1 --all").exits(125, "/.env");
+            f.ok("inbounds prune --keep 1 --all --yes");
+            assert_eq!(f.ok("cd $W/linked; inbounds undo >&2; cat src/main"), "mine");
+        });
+    }
 }
 
 #[test]
-fn its_series_are_pruned_without_losing_a_last_copy_or_a_needed_repository() {
-    with_released_store(|f| {
-        assert_eq!(f.ok("inbounds prune --orphans"), "Nothing to remove.");
-        f.sh("cd $W/main; inbounds prune --keep 1").exits(125, &f.expand("copy of $W/main/.env;"));
-        f.sh("inbounds prune --keep 1 --all").exits(125, "/.env;");
-        assert_eq!(f.ok("inbounds prune --keep 1 --all --yes"), "Removed 3 snapshots.");
-        assert_eq!(f.ok("cd $W/linked; inbounds undo >&2; git log -1 --format=%s"), "mine");
-    });
-}
-
-#[test]
-fn a_launch_builds_on_its_snapshots() {
-    with_released_store(|f| {
-        f.ok("cd $W/main; run 'rm .envrc'; inbounds undo; test -e .envrc");
+fn version_1_keeps_its_kinds_runs_and_findings_and_new_runs_follow() {
+    with_store(VERSION_1, |f| {
         assert_eq!(
-            f.ok(&format!("stat -c %h $(ls -d {STORE}/main-*/*Z | tail -1)/.gitignore")),
-            "5"
+            of_main(f, "snapshots", "kind"),
+            "launch checkpoint launch backup launch checkpoint"
         );
+        assert_eq!(of_main(f, "runs", "program"), "sh sh sh");
+        let first = differences(f, "inbounds diff --json --run 1 --root $W/main");
+        assert_eq!(first["discarded"][0], f.expand("$HOME/PLAN.md"));
+        f.ok("cd $W/main; run 'rm .envrc'; inbounds undo; test -e .envrc");
+        assert_eq!(of_main(f, "runs", "number"), "1 2 3 4");
     });
 }
 
 #[test]
-fn the_last_name_that_ends_in_z_is_still_the_state_before_the_last_run() {
+fn version_1_gives_back_a_set_id_bit_and_a_linked_work_trees_commit() {
+    with_store(VERSION_1, |f| {
+        let undo =
+            "cd $W/main; inbounds undo --run 1 .env tool >&2; cat .env target/app; stat -c %a tool";
+        assert_eq!(f.ok(undo), "key\nbuilt\n4755");
+        assert_eq!(f.ok(&format!("cd $W/linked; inbounds undo >&2; {LOOK}")), "mine");
+    });
+}
+
+#[test]
+fn what_version_1_did_not_save_is_left_alone() {
+    with_store(VERSION_1, |f| {
+        let notes = f.path("$W/main/notes");
+        rustix::fs::setxattr(&notes, "user.mine", b"x", rustix::fs::XattrFlags::empty()).unwrap();
+        f.ok("ln $W/main/notes $W/second-name");
+        assert_eq!(changed_paths(f, "--root $W/main"), [".envrc", "src/main"]);
+        f.ok("cd $W/main; inbounds undo; test notes -ef $W/second-name");
+        assert_eq!(rustix::fs::getxattr(&notes, "user.mine", &mut [0; 9]), Ok(1));
+    });
+}
+
+/// The store is as a migration without an interruption left it.
+const IS_AS_CONVERTED: &str = "diff -r -x .record $W/converted ~/.local/state/inbounds/snapshots";
+
+#[test]
+fn a_migration_that_is_killed_at_any_point_goes_on() {
+    if !have_programs(&["strace", "taskset"]) {
+        return;
+    }
     one_checkout(|f| {
-        let last = format!("cat $(ls -d {STORE}/*/*Z | tail -1)/src/main");
-        assert_eq!(f.ok(&format!("run 'echo 1 >src/main' --watch; {last}")), "code");
-        assert_eq!(f.ok(&format!("run 'echo 2 >src/main' --watch; {last}")), "1");
-        assert_eq!(f.ok(&format!("echo 3 >src/main; inbounds undo >&2; {last}")), "1");
+        unpack(f, VERSION_1);
+        // The linked work tree's series needs that of its git directory.
+        let migrate = "inbounds prune --orphans";
+        f.ok(&format!(
+            "rm -r {STORE}/main-* $W/pristine/main-*; {migrate}; cp -a {STORE} $W/converted"
+        ));
+        let reset = format!("rm -rf {STORE}; cp -a $W/pristine {STORE}");
+        let kills =
+            kill_at_many_points(f, &reset, migrate, &format!("{migrate}; {IS_AS_CONVERTED}"));
+        assert!(kills > 20, "{kills}");
     });
 }
 
 #[test]
-#[ignore = "needs INBOUNDS_TEST_RELEASE, the path of a binary that was built from commit 786764d"]
-fn the_released_binary_and_this_one_take_turns_in_one_store() {
-    let release = PathBuf::from(std::env::var_os("INBOUNDS_TEST_RELEASE").unwrap());
-    each_checkout(|f| {
-        install(&release, &f.path("$W/bin/released"));
-        f.ok("! released --help | grep -e --watch; git worktree add -q $W/b");
-        let old = format!(
-            "old() {{ released --root $PWD --preset git --snapshot {STORE} -- sh -ec \"$1\"; }}"
+fn a_migration_that_runs_out_of_room_loses_nothing_and_goes_on() {
+    as_root(&["full"], |f| {
+        unpack(f, VERSION_1);
+        f.write(
+            "$W/script",
+            format!(
+                "inbounds snapshots --all >&2; cp -a {STORE} $W/converted
+                mount -t tmpfs tmpfs {STORE}; cp -a $W/pristine/. {STORE}
+                for room in 0 8 40 80 120 160; do
+                    mount -o remount,size=$(($(df -k --output=used {STORE} | tail -n 1) + room))k {STORE}
+                    inbounds snapshots --all 2>&1 | grep -c 'No space left.*the next command goes on' || true
+                done
+                mount -o remount,size=20m {STORE}; inbounds snapshots --all >&2; {IS_AS_CONVERTED}"
+            ),
         );
-        for tree in ["$R", "$W/b"] {
-            let step = |script: &str| {
-                let ran = f.sh(&format!("{old}; cd {tree}; {script}")).exits(0, "");
-                assert!(
-                    ran.err.lines().all(|line| line.contains("to reverse this undo")),
-                    "{ran:?}"
-                );
-                f.ok(&format!("cd {tree}; cat src/main; git log -1 --format=%s"))
-            };
-            step(
-                "run 'echo 1 >src/main; git commit -qam 1' --watch; echo 2 >src/main; inbounds undo",
-            );
-            // The store has a launch, a checkpoint, a backup and the records.
-            assert_eq!(step("echo 3 >src/main; old 'echo 4 >src/main; git commit -qam 4'"), "4\n4");
-            assert_eq!(step("inbounds undo"), "3\nfirst");
-            // Only the repository has changed when the released binary starts.
-            step("run 'git commit -qam 5'; old 'git commit -qm 6 --allow-empty'");
-            assert_eq!(step("inbounds undo"), "3\n5");
-            assert_eq!(step("inbounds prune --keep 1; old 'rm src/main'; inbounds undo"), "3\n5");
-        }
+        let failures = f.ok("unshare -m sh -e $W/script");
+        assert!(failures.starts_with("1\n1\n1\n1"), "{failures}");
+    });
+}
+
+#[test]
+fn an_old_snapshot_without_its_list_is_not_taken_for_whole() {
+    with_store(VERSION_1, |f| {
+        f.ok(&format!("rm $(ls {STORE}/main-*/*.left-out | head -n 1)"));
+        let ran =
+            f.sh("inbounds undo --root $W/main").exits(125, "what the snapshot lacks is unknown");
+        f.ok(&format!("cat {STORE}/main-*/*.old/.env; mv {STORE}/main-*/*.old $W/rescued"));
+        assert!(ran.err.contains(".old out of the store"), "{ran:?}");
+        assert_eq!(f.ok("cd $W/main; inbounds undo >&2; git log -1 --format=%s"), "first");
+    });
+}
+
+#[test]
+fn version_2_opens_whole() {
+    with_store(VERSION_2, |f| {
+        let first = f.ok(&format!("ls {STORE}/main-*/*Z | head -n 1"));
+        let look =
+            "cat .env; readlink link; yes | head -c 300000 | cmp - large; git log --format=%s";
+        assert_eq!(
+            f.ok(&format!("inbounds export {first} $W/a; cd $W/a; {look}")),
+            "key\nsrc\nfirst"
+        );
+        let linked = format!(
+            "inbounds export $(ls {STORE}/linked-*/*Z | tail -n 1) $W/b {MADE_IN}/main/.git
+            git --git-dir $W/b{MADE_IN}/main/.git log --format=%s linked"
+        );
+        assert_eq!(f.ok(&linked), "mine\nfirst");
+
+        // The unpacked checkout is another directory, so it gets the runs only without this record.
+        f.sh("inbounds undo --root $W/main").exits(125, "another directory");
+        f.ok(&format!("rm {STORE}/main-*/.checkout"));
+        assert_eq!(
+            of_main(f, "snapshots", "kind"),
+            "launch checkpoint launch backup launch checkpoint"
+        );
+        assert_eq!(of_main(f, "runs", "status"), "0 null 0");
+        let fetch =
+            format!("inbounds export --discarded --run 1 $W/c; cat $W/c{MADE_IN}/home/PLAN.md");
+        assert_eq!(f.ok(&format!("cd $W/main; {fetch}")), "plan");
+        assert_eq!(
+            f.ok("cd $W/main; inbounds undo >&2; cat src/main notes; git log --format=%s"),
+            "code\nmine\nfirst"
+        );
     });
 }

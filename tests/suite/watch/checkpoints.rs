@@ -1,27 +1,28 @@
 //! When checkpoints are taken.
 
-use std::path::PathBuf;
-
-use super::during;
+use super::{FUNCTIONS, SAVED, during};
 use crate::common::*;
 
 const WATCHED: &str = "--watch --snapshot $W/saved";
 
-/// A shell function: whether some checkpoint has this line in this file.
-const SAVED: &str = r#"saved() { grep -qsx "$2" $W/saved/*/*.checkpoint/$1; }"#;
+fn checkpoints(f: &Fixture) -> usize {
+    f.ok("find $W/saved -name '*.checkpoint'").lines().count()
+}
 
-/// The checkpoints of the root, oldest first.
-fn checkpoints(f: &Fixture) -> Vec<PathBuf> {
-    let names = f.ok("find $W/saved/root-* -maxdepth 1 -name '*.checkpoint' | sort");
-    names.lines().map(PathBuf::from).collect()
+/// Runs a script with a tmpfs of this size as the store.
+fn on_a_small_disk(f: &Fixture, size: &str, script: &str) -> Ran {
+    let mount = format!("mount -t tmpfs -o size={size} tmpfs $W/saved");
+    f.write("$W/functions", FUNCTIONS);
+    f.write("$W/script", format!(". $W/functions; {SAVED}; {mount}\n{script}"));
+    f.sh("mkdir $W/saved; unshare -m sh -e $W/script")
 }
 
 #[test]
 fn the_end_of_a_run_is_saved() {
     each_mode(MODES, |f| {
         during(f, WATCHED, "echo last >src/main; exit 7", "").exits(7, "");
-        let [checkpoint] = &checkpoints(f)[..] else { panic!("{:?}", checkpoints(f)) };
-        assert_eq!(std::fs::read_to_string(checkpoint.join("src/main")).unwrap(), "last\n");
+        assert_eq!(checkpoints(f), 1);
+        f.ok(&format!("{SAVED}; saved src/main last"));
     });
 }
 
@@ -72,9 +73,8 @@ fn a_commit_in_a_linked_work_tree_saves_the_shared_git_directory() {
         f.ok("mv $R $W/main; mkdir $R; git -C $W/main worktree add -q -b team/task $R");
         let inside = "git commit -q --allow-empty -m work; pause";
         let outside =
-            "saved() { grep -qs $(git rev-parse HEAD) $W/saved/main.git-*/*/refs/heads/team/task; }
-            await saved";
-        during(f, &format!("{WATCHED} --preset git"), inside, outside).exits(0, "");
+            format!("{SAVED}; await saved $W/main/.git/refs/heads/team/task $(git rev-parse HEAD)");
+        during(f, &format!("{WATCHED} --preset git"), inside, &outside).exits(0, "");
     });
 }
 
@@ -119,10 +119,9 @@ fn a_commit_in_a_submodule_of_a_subdirectory_is_saved() {
 fn a_repository_that_is_being_deleted_is_not_taken_for_a_commit() {
     unprivileged(|f| {
         f.git_init();
-        // The watcher looks for a commit every two seconds.
-        during(f, WATCHED, "rm -r .git/logs; sleep 2.5; rm -r .git/objects", "").exits(0, "");
-        let [last] = &checkpoints(f)[..] else { panic!("{:?}", checkpoints(f)) };
-        assert!(!last.join(".git/objects").exists());
+        // The watcher looks for a commit twice a second.
+        during(f, WATCHED, "rm -r .git/logs; sleep 0.8; rm -r .git/objects", "").exits(0, "");
+        assert_eq!(checkpoints(f), 1);
     });
 }
 
@@ -130,15 +129,18 @@ fn a_repository_that_is_being_deleted_is_not_taken_for_a_commit() {
 fn an_unchanged_tree_makes_no_checkpoint() {
     each_user(|f| {
         during(f, &format!("{WATCHED} --checkpoint-every 100ms"), "sleep 0.3", "").exits(0, "");
-        assert_eq!(checkpoints(f), [] as [PathBuf; 0]);
+        assert_eq!(checkpoints(f), 0);
     });
 }
 
 #[test]
-fn never_turns_off_the_last_checkpoint_too() {
+fn never_leaves_only_the_end_of_the_run() {
     each_user(|f| {
-        during(f, &format!("{WATCHED} --checkpoint-every never"), "touch new", "").exits(0, "");
-        assert!(f.path("new").exists() && checkpoints(f).is_empty());
+        let inside = "touch .git/refs/heads/new; sleep 0.8; echo last >new";
+        f.ok("mkdir -p .git/refs/heads");
+        during(f, &format!("{WATCHED} --checkpoint-every never"), inside, "").exits(0, "");
+        assert_eq!(checkpoints(f), 1);
+        f.ok(&format!("{SAVED}; saved new last"));
     });
 }
 
@@ -156,13 +158,70 @@ fn a_checkpoint_that_would_leave_the_disk_nearly_full_is_skipped() {
     as_root(&["full"], |f| {
         // The larger file would fit, in the last twentieth of the disk.
         let script = format!(
-            "mount -t tmpfs -o size=10m tmpfs $W/saved
-            ib {WATCHED} -- sh -c 'yes | head -c 9900k >large'; ls $W/saved/*/*/large || echo none
-            rm large; ib {WATCHED} -- sh -c 'yes | head -c 9000k >large'; ls $W/saved/*/*/large"
+            "ib {WATCHED} -- sh -c 'echo 1 >mark; head -c 3950k /dev/urandom >large'
+            saved mark 1 || echo skipped
+            rm large; ib {WATCHED} -- sh -c 'echo 2 >mark; head -c 3600k /dev/urandom >large'
+            saved mark 2"
         );
-        f.write("$W/script", script);
-        let ran = f.sh("mkdir $W/saved; unshare -m sh -e $W/script").exits(0, "nearly full");
-        assert!(ran.out.starts_with("none\n") && ran.out.ends_with(".checkpoint/large"), "{ran:?}");
+        assert_eq!(on_a_small_disk(f, "4m", &script).exits(0, "nearly full").out, "skipped");
+    });
+}
+
+#[test]
+fn on_a_full_disk_old_checkpoints_go_before_a_new_one_is_skipped() {
+    as_root(&["full"], |f| {
+        let script = format!(
+            "ib {WATCHED} --checkpoint-every 100ms -- sh -c '. $W/functions; pause' &
+            trap 'touch go' EXIT; await test -s up
+            for n in 1 2 3 4 5 6; do
+                (head -c 240k /dev/urandom; echo; echo version $n) >$W/data; mv $W/data data
+                await saved data \"version $n\"
+            done
+            touch go; wait $!; saved data 'version 1' || echo gone
+            inbounds undo --store $W/saved >&2; ls"
+        );
+        assert_eq!(on_a_small_disk(f, "1m", &script).exits(0, "").out, "gone\nconf\nsrc");
+    });
+}
+
+/// A script for the host. It commits while it keeps the watcher from taking a whole checkpoint, then
+/// deletes the repository, and ends once that has been saved too.
+const COMMIT_AND_DELETE: &str = "exec 9<$(echo $W/saved/*/.lock); flock 9
+    echo work >src/main; git commit -qam work; await saved .git/refs/heads/main $(git rev-parse HEAD)
+    rm -rf .git/objects; echo deleted >mark; exec 9<&-; await saved mark deleted";
+
+#[test]
+fn a_commit_that_cannot_wait_for_a_whole_checkpoint_is_saved_alone() {
+    if !have_programs(&["flock"]) {
+        return;
+    }
+    each_user(|f| {
+        f.git_init();
+        during(f, WATCHED, "pause", &format!("{SAVED}; {COMMIT_AND_DELETE}")).exits(0, "");
+        let id = f.ok("inbounds snapshots --store $W/saved | grep 'repository only' | tail -n 1 | cut -d' ' -f1");
+        // It stands for the repository alone, so the other files stay as they are.
+        let undo = format!(
+            "inbounds undo --store $W/saved --to {id} >&2; git fsck >&2; git log -1 --format=%s; cat mark"
+        );
+        assert_eq!(f.ok(&undo), "work\ndeleted");
+        assert_eq!(
+            f.ok(&format!("inbounds export --store $W/saved {id} $W/alone; ls -A $W/alone")),
+            ".git"
+        );
+    });
+}
+
+#[test]
+fn a_full_disk_does_not_cost_the_last_commit_before_a_deletion() {
+    as_root(&["full"], |f| {
+        f.git_init();
+        let script = format!(
+            "ib {WATCHED} -- sh -c '. $W/functions; pause; head -c 2M /dev/urandom >large' &
+            trap 'touch go' EXIT; await test -s up
+            {COMMIT_AND_DELETE}
+            touch go; wait $!; inbounds snapshots --store $W/saved | grep -q 'repository only'"
+        );
+        on_a_small_disk(f, "1m", &script).exits(0, "the last checkpoint was skipped");
     });
 }
 
@@ -172,15 +231,15 @@ fn ctrl_c_ends_a_last_checkpoint_that_is_kept_waiting() {
         return;
     }
     each_user(|f| {
-        f.write("$W/inside", format!("{}\npause; touch new; exit 7", super::FUNCTIONS));
+        f.write("$W/inside", format!("{}\npause; touch new; exit 7", FUNCTIONS));
         let outside = "watcher=$(await named ib-watcher); exec 9<$(echo $W/saved/*/.lock); flock 9
             touch go; await test ! -e /proc/$(cat up)
             gone() { kill -INT $launched; ! test -e /proc/$watcher; }; await gone 2>/dev/null";
         let launch = format!("op heed-signals ib {WATCHED} -- sh $W/inside");
         super::alongside(f, &launch, outside).exits(7, "the last checkpoint may be missing");
-        assert!(checkpoints(f).is_empty());
+        assert_eq!(checkpoints(f), 0);
         // The store is none the worse for it.
-        during(f, WATCHED, "touch newer", "").exits(0, "");
-        assert!(checkpoints(f)[0].join("newer").exists());
+        during(f, WATCHED, "echo work >newer", "").exits(0, "");
+        f.ok(&format!("{SAVED}; saved newer work"));
     });
 }

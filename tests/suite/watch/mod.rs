@@ -11,6 +11,14 @@ mod timeout;
 use crate::common::during::{FUNCTIONS, alongside, during};
 use crate::common::*;
 
+/// A shell function: `saved FILE LINE` says whether some checkpoint has that line in that file.
+const SAVED: &str = r#"saved() {
+    for checkpoint in $(ls -r $W/saved/*/*.checkpoint 2>/dev/null); do
+        rm -rf $W/copy; inbounds export $checkpoint $W/copy $1 2>/dev/null || continue
+        grep -qsx "$2" $W/copy/$1 && return
+    done; return 1
+}"#;
+
 /// As `during`, with the standard streams on a terminal. It gives what the terminal showed.
 fn on_a_terminal(f: &Fixture, flags: &str, inside: &str, outside: &str) -> String {
     f.write("$W/inside", format!("{FUNCTIONS}\n{inside}"));
@@ -41,9 +49,9 @@ fn the_command_inherits_nothing_from_the_watcher() {
 #[test]
 fn the_command_goes_on_when_the_watcher_is_killed() {
     each_user(|f| {
-        for name in ["ib-watcher", "ib-rules"] {
+        for (name, words) in [("ib-watcher", "died"), ("ib-rules", "not watched to the end")] {
             let kill = format!("kill -KILL $(await named {name})");
-            let ran = during(f, "--watch", "pause; echo on; exit 7", &kill).exits(7, "died");
+            let ran = during(f, "--watch", "pause; echo on; exit 7", &kill).exits(7, words);
             assert_eq!(ran.out, "on");
         }
     });

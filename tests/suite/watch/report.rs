@@ -1,6 +1,6 @@
 //! What the report says of the checkout.
 
-use super::{during, on_a_terminal};
+use super::{SAVED, during, on_a_terminal};
 use crate::common::*;
 
 const WATCHED: &str = "--watch --snapshot $W/saved";
@@ -46,10 +46,11 @@ fn its_commands_work_as_they_are_printed() {
 
 /// Runs a command that commits, waits for a checkpoint, and then does `harm`. Gives the remedy.
 fn remedy_after(f: &Fixture, flags: &str, harm: &str) -> String {
-    let inside = format!("echo work >src/main; git commit -qam work; touch done; pause; {harm}");
-    let outside = "saved() { ls $W/saved/root-*/*.checkpoint/done >/dev/null 2>&1; }; await saved";
+    let inside =
+        format!("echo work >src/main; git commit -qam work; echo yes >done; pause; {harm}");
+    let outside = format!("{SAVED}; await saved done yes");
     let flags = format!("{WATCHED} --checkpoint-every 200ms {flags}");
-    command_after(&on_a_terminal(f, &flags, &inside, outside), "much was deleted").to_owned()
+    command_after(&on_a_terminal(f, &flags, &inside, &outside), "much was deleted").to_owned()
 }
 
 const STATE: &str = "git fsck; git log -1 --format=%s; cat src/main";
@@ -83,8 +84,8 @@ fn a_repository_that_was_made_anew_counts_as_deleted() {
         let harm = "git init -q fresh; git -C fresh commit -q --allow-empty -m fresh
             for part in objects refs logs index; do rm -rf .git/$part; mv fresh/.git/$part .git; done; rm -rf fresh";
         let inside = format!("echo work >src/main; git commit -qam work; pause; {harm}");
-        let outside = "saved() { grep -qs $(git rev-parse HEAD) $W/saved/*/*/.git/refs/heads/main; }; await saved";
-        f.ok(command_after(&on_a_terminal(f, WATCHED, &inside, outside), "much was deleted"));
+        let outside = format!("{SAVED}; await saved .git/refs/heads/main $(git rev-parse HEAD)");
+        f.ok(command_after(&on_a_terminal(f, WATCHED, &inside, &outside), "much was deleted"));
         assert_eq!(f.ok(STATE), "work\nwork");
     });
 }
@@ -129,7 +130,7 @@ fn its_commands_name_the_snapshot_if_another_run_has_overlapped() {
         let other = format!("ib {WATCHED} -- touch others");
         let report = on_a_terminal(f, WATCHED, "echo changed >src/main; pause", &other);
         assert!(f.sh(command_after(&report, "to see")).exits(1, "").out.contains("src/main"));
-        f.ok(command_after(&report, "to take back"));
+        f.ok(command_after(&report, "to go back to before the run"));
         assert_eq!(f.read("src/main"), "code");
     });
 }

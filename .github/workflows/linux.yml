@@ -19,8 +19,9 @@ jobs:
           persist-credentials: false
       - run: |
           sudo apt-get update
-          sudo apt-get install -y acl bash-completion bubblewrap ccache fakeroot fish git-lfs gradle jq \
-            mandoc maven mercurial nodejs pre-commit sccache strace tmux zsh
+          sudo apt-get install -y acl bash-completion btrfs-progs bubblewrap ccache exfat-fuse exfatprogs \
+            fakeroot fish git-lfs gradle jq mandoc maven mercurial nodejs pre-commit sccache strace tmux \
+            xfsprogs zsh
       # The AppArmor profile names the installed binary, not the ones that the tests build.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: cargo fmt --check

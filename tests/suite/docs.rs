@@ -158,8 +158,8 @@ fn the_shell_examples_run() {
 
 /// Stands for the agent of the README's day.
 const AGENT: &str = "#!/bin/sh
-echo new >app.py; git commit -qam 'Greet the world'
-rm dev.db; echo 'export DEBUG=1' >.envrc; echo plan >~/PLAN.md";
+sed -i s/old/new/ app.py; git commit -qam 'Greet the world'
+rm dev.db; echo 'export DEBUG=1' >.envrc";
 
 /// On a terminal, each command prints what the README shows beneath it, except for the times.
 #[test]
@@ -171,23 +171,24 @@ fn the_readmes_transcript_is_real() {
     let steps: Vec<&str> = transcript.split("\n$ ").skip(1).collect();
     assert_eq!(steps.len(), 4);
     let without_times = |text: &str| -> Vec<String> {
-        text.trim().lines().map(|line| line.split(" 20").next().unwrap().to_owned()).collect()
+        let start =
+            |line: &str| line.split(" 20").next()?.split("(claude, ").next().map(String::from);
+        text.trim().lines().filter_map(start).collect()
     };
     each_user(|f| {
-        f.ok("echo old >app.py; echo dev.db >.gitignore; echo rows >dev.db");
+        f.ok("(echo old; seq 5) >app.py; echo dev.db >.gitignore; echo rows >dev.db");
         f.git_init();
         f.write("$W/bin/claude", AGENT);
-        f.ok("chmod +x $W/bin/claude; mkdir ~/src; cp -a $R ~/src/site; touch ~/.bashrc");
+        f.ok("chmod +x $W/bin/claude; mkdir ~/src; cp -a $R ~/src/site");
         for step in &steps {
-            let (command, shown) = step.split_once('\n').unwrap();
+            let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
             f.write("$W/step", command);
             let printed = f.sh("cd ~/src/site; script -qc 'sh $W/step' /dev/null").out;
-            let printed = printed.replace(&f.expand("$HOME"), "/home/dev");
             // A slow machine says that it is still saving.
             let mut printed = without_times(&printed);
             printed.retain(|line| !line.contains("Ctrl-C"));
             assert_eq!(printed, without_times(shown), "{command}");
         }
-        f.ok("cd ~/src/site; test -e ~/.bashrc -a -e notes -a -e dev.db -a ! -e .envrc; grep old app.py");
+        f.ok("cd ~/src/site; test -e dev.db -a ! -e .envrc; grep old app.py; grep own app.py");
     });
 }

@@ -63,10 +63,10 @@ impl History {
                 quote(&directory)
             ));
         }
-        let mut objects = Objects::open(&self.store)?;
+        let (picture, mut objects) = (Picture::read(file, root)?, Objects::open(&self.store)?);
         objects.sets_damage_aside = true;
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let state = State::new(&objects, Picture::read(file, root)?, Some(&name));
+        let state = State::new(&objects, picture, Some(&name));
         let top = on_confined_threads(&[&objects.path], || {
             let top = select(&state, root, paths)?;
             Needed::default()

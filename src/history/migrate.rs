@@ -78,8 +78,14 @@ pub(super) fn bring_up_to_date(
     let present = root.map(Checkout::at);
     let is_current =
         |known: &Checkout| known.has_identity() || present.as_ref().is_none_or(|it| it == known);
-    if series.checkout()?.is_some_and(|it| is_current(&it)) {
-        return Ok(());
+    let is_of_first_format = |name: &String| name.ends_with(".left-out") || name == ".record";
+    match series.checkout()? {
+        Some(known) if is_current(&known) => return Ok(()),
+        // A mistyped store can hold directories that are no series at all.
+        None if root.is_none() && !series.file_names()?.iter().any(is_of_first_format) => {
+            return Ok(());
+        }
+        _ => {}
     }
     let meter = Meter::new("converting snapshots to the new format", progress);
     let _lock = series.lock(".lock", &meter)?;
@@ -87,7 +93,7 @@ pub(super) fn bring_up_to_date(
         Some(known) if is_current(&known) => Ok(()),
         Some(_) => series.set_checkout(&present.unwrap_or_default()),
         None => migrate(series, root, &meter, progress).map_err(|error| {
-            error.and("the snapshots are being converted to a new format, and the next command goes on with that")
+            error.and("the snapshots are being converted to a new format, which needs room for one copy of the checkout, and the next command goes on with that")
         }),
     }
 }
@@ -121,9 +127,6 @@ fn migrate(
                 quote(&series.path)
             ));
         }
-        if !series.path.join(LOG).exists() {
-            series.writing(Log::write(&series.path, runs(series, &copies)?))?;
-        }
         let links = record.notes.values().flat_map(|note| &note.git);
         for directory in links.map(|link| link.directory.as_path()).collect::<BTreeSet<&Path>>() {
             let git = Series::named_for(series.store(), directory);
@@ -140,6 +143,11 @@ fn migrate(
             let mut migration = Migration { series, objects: &objects, meter, cache, checked };
             copies.iter().try_for_each(|name| migration.convert(name, record.notes.get(&name.id)))
         })?;
+    }
+    // This comes after the snapshots, since the user may have taken some away after a failure.
+    let snapshots = series.snapshots()?;
+    if !snapshots.is_empty() && !series.path.join(LOG).exists() {
+        series.writing(Log::write(&series.path, runs(series, &snapshots)?))?;
     }
     for name in series.file_names()? {
         if [".runs", ".ledger", ".partial"].contains(&&*name)

@@ -45,6 +45,10 @@ struct Removal {
 impl Pruning {
     /// In one checkout, what is older than the newest `keep` launches.
     pub(crate) fn older(history: &History, mut keep: usize) -> Result<Self> {
+        // A root without a `.git` may be the git directory of other checkouts.
+        if !history.root.join(".git").exists() {
+            convert(&Series::all(&history.store)?, history.progress)?;
+        }
         let mut all = history.all_series()?;
         all.reverse();
         Self::choose(&history.store, all, history.progress, |_, names| {
@@ -78,10 +82,7 @@ impl Pruning {
         progress: fn(Progress),
         mut count: impl FnMut(&Series, &[SnapshotName]) -> Result<usize>,
     ) -> Result<Self> {
-        // A series in the first format may need the snapshots of another, until it is converted.
-        Series::all(store)?
-            .iter()
-            .try_for_each(|series| migrate::bring_up_to_date(series, None, progress))?;
+        convert(&all, progress)?;
         let mut removals = Vec::new();
         for series in all {
             let (mut going, log) = (series.snapshots()?, Log::read(&series.path)?);
@@ -91,7 +92,9 @@ impl Pruning {
             let (staying, root) =
                 (going.split_off(count), series.checkout()?.and_then(|it| Some(it.root?.0.into())));
             // A first launch that was killed leaves a series with nothing but unfinished objects.
-            if !going.is_empty() || (staying.is_empty() && series.path.join(".partial").exists()) {
+            let is_unfinished =
+                staying.is_empty() && root.is_some() && series.path.join(".partial").exists();
+            if !going.is_empty() || is_unfinished {
                 removals.push(Removal { series, root, going, staying, log });
             }
         }
@@ -133,6 +136,11 @@ impl Pruning {
             room::free(&self.store, true, &meter)
         })
     }
+}
+
+/// A series in the first format needs the snapshots of its git directory until it is converted.
+fn convert(all: &[Series], progress: fn(Progress)) -> Result<()> {
+    all.iter().try_for_each(|series| migrate::bring_up_to_date(series, None, progress))
 }
 
 /// How many snapshots came before the newest `keep` launches.

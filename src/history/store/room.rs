@@ -155,12 +155,13 @@ struct Candidate {
 /// them go, however few there are. The caller has locked the series.
 pub(crate) fn thin(series: &Series, needs_room: bool) -> Result<bool> {
     let names = series.snapshots()?;
-    let count = names.iter().filter(|it| it.kind == SnapshotKind::Checkpoint).count();
-    if count <= MOST_CHECKPOINTS && !needs_room {
-        return Ok(false);
-    }
     let log = Log::read(&series.path)?;
     let ends: HashSet<&String> = log.runs.iter().flat_map(|run| &run.after).collect();
+    let may_go =
+        |name: &SnapshotName| name.kind == SnapshotKind::Checkpoint && !ends.contains(&name.id);
+    if names.iter().filter(|it| may_go(it)).count() <= MOST_CHECKPOINTS && !needs_room {
+        return Ok(false);
+    }
     let mut all: Vec<Candidate> = Vec::new();
     let mut last_whole: Option<(usize, Summary)> = None;
     for name in names {
@@ -173,8 +174,7 @@ pub(crate) fn thin(series: &Series, needs_room: bool) -> Result<bool> {
             let is_precious = is_large_deletion(&before, &summary);
             all[index..].iter_mut().for_each(|it| it.is_precious = is_precious);
         }
-        let may_go = name.kind == SnapshotKind::Checkpoint && !ends.contains(&name.id);
-        all.push(Candidate { name, may_go, is_precious: false });
+        all.push(Candidate { may_go: may_go(&name), name, is_precious: false });
     }
     if let Some((newest, _)) = last_whole {
         all[newest].may_go = false;

@@ -122,3 +122,15 @@ fn nothing_goes_into_a_directory_that_someone_else_prepared() {
         assert_eq!(f.ok("ls -A $O/dir"), "");
     });
 }
+
+#[test]
+fn a_directory_that_only_looks_like_a_series_is_left_alone() {
+    unprivileged(|f| {
+        let (series, id) = ("$O/dir/app-0123456789abcdef", "2027-01-02T11-21-57.817Z");
+        f.ok(&format!("mkdir -p {series}/.partial {series}/{id}; echo mine >{series}/.ledger"));
+        let before = snapshot(&f.path(series));
+        f.sh(&format!("inbounds export {series}/{id} $W/copy")).exits(125, "Is a directory");
+        f.ok("inbounds prune --store $O/dir --orphans --yes");
+        assert_eq!(snapshot(&f.path(series)), before);
+    });
+}

@@ -192,8 +192,14 @@ fn an_old_snapshot_without_its_list_is_not_taken_for_whole() {
         f.ok(&format!("rm $(ls {STORE}/main-*/*.left-out | head -n 1)"));
         let ran =
             f.sh("inbounds undo --root $W/main").exits(125, "what the snapshot lacks is unknown");
+        // Other checkouts are not held up meanwhile.
+        assert_eq!(
+            f.ok("run 'touch new'; run true; inbounds prune --keep 1"),
+            "Removed 1 snapshot."
+        );
         f.ok(&format!("cat {STORE}/main-*/*.old/.env; mv {STORE}/main-*/*.old $W/rescued"));
         assert!(ran.err.contains(".old out of the store"), "{ran:?}");
+        assert_eq!(of_main(f, "runs", "program"), "sh sh");
         assert_eq!(f.ok("cd $W/main; inbounds undo >&2; git log -1 --format=%s"), "first");
     });
 }

@@ -243,3 +243,19 @@ fn ctrl_c_ends_a_last_checkpoint_that_is_kept_waiting() {
         f.ok(&format!("{SAVED}; saved newer work"));
     });
 }
+
+#[test]
+fn over_100_checkpoints_are_thinned_and_their_room_is_freed_but_a_runs_end_stays() {
+    unprivileged(|f| {
+        during(f, WATCHED, "echo end >src/main", "").exits(0, "");
+        // These stand for the checkpoints of a long run. Only the second has the line `brief`.
+        f.ok("echo brief >src/main; inbounds --here --snapshot $W/other -- true; cp -rn $W/other/objects-* $W/saved
+            cd $W/saved/root-*; first=$(echo *Z)
+            for n in $(seq 100 220); do cp $first 2199-01-01T00-00-00.${n}Z.checkpoint; done
+            cp $W/other/*/*Z 2199-01-01T00-00-00.101Z.checkpoint; grep -rqx brief $W/saved");
+        f.ok(&format!("echo code >src/main; ib {WATCHED} -- touch new"));
+        assert_eq!(checkpoints(f), 82);
+        f.ok("inbounds export $(ls $W/saved/*/*.checkpoint | head -n 1) $W/end; grep -x end $W/end/src/main");
+        assert_eq!(f.ok("grep -rx brief $W/saved | wc -l"), "0");
+    });
+}

@@ -172,7 +172,7 @@ impl<'a> Describer<'a> {
     fn one_line(&mut self, top: &Path, entries: Pair<'_>) -> Result<()> {
         let (mut count, mut is_changed, mut run_later) = (0_u64, false, Vec::new());
         compare::walk(self.states, &mut top.to_owned(), entries, &mut |path, old, new| {
-            if path.file_name().is_some_and(is_rewritten_by_tools) {
+            if is_rewritten_by_tools(path) {
                 return Ok(false);
             }
             if relation(old, new) == Relation::Changed {

@@ -8,7 +8,7 @@ use super::diff::Diff;
 use super::git::RefChange;
 use super::review::{Decision, Period, Review};
 use super::store::tree::Reason;
-use super::wholes::Whole;
+use super::wholes::{Whole, is_jj};
 use crate::error::Result;
 use crate::text::{printable, quote};
 
@@ -73,7 +73,7 @@ impl Review<'_> {
         }
         if period.after.is_some() && self.named.is_empty() {
             diff.later = self.describe([before, &choice.state])?.changes;
-            diff.later.retain(|change| !diff.not_compared.contains(&change.path));
+            diff.later.retain(|it| !diff.not_compared.contains(&it.path) && !is_jj(&it.path));
         }
         for (path, what) in self.shortfalls(choice, &diff.changes)? {
             diff.warnings.push(printable(&format!("{} {what}", quote(&relative(&path)))));
@@ -114,7 +114,7 @@ impl Review<'_> {
                 Whole::Dependencies if notes.conflicts.contains(path) => {
                     "stays as it is, and may not fit the files that go back; install it again"
                 }
-                Whole::Repository if path.ends_with(".jj") && before.entry(path)?.is_some() => {
+                Whole::Repository if is_jj(path) && before.entry(path)?.is_some() => {
                     "only gets back what is missing; for the rest, use jj undo"
                 }
                 _ => continue,

@@ -285,9 +285,11 @@ impl<'a> Review<'a> {
 
     /// What was left out of one of the states and what belongs to others, among the named paths.
     pub(super) fn not_compared(&self) -> Vec<PathBuf> {
-        let [before, _, now] = &self.states;
+        let [before, after, now] = &self.states;
         let others = self.others.iter().filter(|it| !self.has_lost_its_git_file(it));
-        let left_out = before.picture.left_out.iter().chain(&now.picture.left_out);
+        // The next launch, which ends a run that was not watched, may have protected more.
+        let protected = after.picture.left_out.iter().filter(|it| *it.1 == Reason::Unchangeable);
+        let left_out = before.picture.left_out.iter().chain(protected).chain(&now.picture.left_out);
         let left_out = left_out.filter(|(_, why)| **why != Reason::Changing).map(|(path, _)| path);
         // Every run protects git's hooks and the files that choose them, so naming those says nothing.
         let is_usual = |path: &PathBuf| {

@@ -56,7 +56,12 @@ impl Whole {
     }
 }
 
-/// Whether tools rewrite an entry of this name inside a whole, without anyone having worked on it.
-pub(super) fn is_rewritten_by_tools(name: &OsStr) -> bool {
-    LINES.iter().any(|(kind, line)| kind.is_none() && name == line.trim_end_matches('/'))
+/// Whether tools rewrite what is at this path inside a whole, without anyone having worked on it.
+pub(super) fn is_rewritten_by_tools(path: impl AsRef<Path>) -> bool {
+    LINES.iter().any(|(kind, line)| kind.is_none() && path.as_ref().ends_with(line))
+}
+
+/// jj has an undo of its own, so its directory only gets back what is missing.
+pub(super) fn is_jj(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name == ".jj")
 }

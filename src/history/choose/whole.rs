@@ -10,7 +10,7 @@ use crate::history::apply::is_temporary;
 use crate::history::compare::{Relation, by_name, relation};
 use crate::history::git::never_counts;
 use crate::history::store::tree::{self, Entry};
-use crate::history::wholes::{SQLITE_SUFFIXES, Whole, is_rewritten_by_tools};
+use crate::history::wholes::{SQLITE_SUFFIXES, Whole, is_jj, is_rewritten_by_tools};
 
 impl Chooser<'_, '_> {
     /// The treatment of all that is in a whole. Any other path keeps the treatment that it has.
@@ -28,13 +28,13 @@ impl Chooser<'_, '_> {
             return Ok(treatment);
         }
         let mut tally = Tally { skips_caches: whole.is_some(), ..Tally::default() };
-        self.tally(entries, listings, &mut tally)?;
+        self.tally(path, entries, listings, &mut tally)?;
         if let Some(whole) = whole.filter(|_| tally.verdict().remains()) {
             notes.wholes.insert(path.to_owned(), whole);
         }
         Ok(match tally.verdict() {
             Verdict::Untouched | Verdict::AlreadyBack => &Treatment::Kept,
-            _ if path.ends_with(".jj") && entries[0].is_some() => &Treatment::Deleted,
+            _ if is_jj(path) && entries[0].is_some() => &Treatment::Deleted,
             Verdict::Conflict if !self.is_forced() => {
                 notes.conflicts.insert(path.to_owned());
                 &Treatment::Kept
@@ -45,6 +45,7 @@ impl Chooser<'_, '_> {
 
     fn tally(
         &self,
+        path: &Path,
         entries: Entries<'_>,
         listings: &Three<Vec<Entry>>,
         tally: &mut Tally,
@@ -54,11 +55,15 @@ impl Chooser<'_, '_> {
             .iter()
             .any(|it| ["HEAD", "config"].iter().all(|name| tree::find(it, name).is_some()));
         for (name, entries @ [before, after, now]) in by_name(listings) {
-            let is_noise = (tally.skips_caches && is_rewritten_by_tools(name))
+            if before == after && after == now {
+                continue;
+            }
+            let path = path.join(name);
+            let is_noise = (tally.skips_caches && is_rewritten_by_tools(&path))
                 || is_temporary(name)
                 || (is_git_directory && never_counts(name));
-            if !is_noise && (before != after || after != now) {
-                self.tally(entries, &self.listings(entries)?, tally)?;
+            if !is_noise {
+                self.tally(&path, entries, &self.listings(entries)?, tally)?;
             }
         }
         Ok(())

@@ -28,7 +28,7 @@ fn it_groups_the_changes_and_changes_nothing() {
             mkdir -p dist/js empty; touch dist/a dist/js/b; rm src/main; mkdir src/main"#,
         );
         f.ok("run '. $W/work'");
-        let before = snapshot(&f.work);
+        let before = [&f.root, &f.home].map(|it| snapshot(it));
         let shown = f.sh("inbounds diff").exits(1, "").out;
         let expected = format!(
             "
@@ -53,7 +53,7 @@ Not compared: target"
         );
         assert_eq!(shown.split_once('\n').unwrap().1, expected);
         assert!(shown.starts_with("Changes of run 1 (sh, "), "{shown}");
-        assert_eq!(snapshot(&f.work), before);
+        assert_eq!([&f.root, &f.home].map(|it| snapshot(it)), before);
     });
 }
 

@@ -308,3 +308,13 @@ fn it_names_what_it_changed_in_a_dozen_lines_at_most() {
         assert!(said.ends_with("  removed   110\n  and 19 more"), "{said}");
     });
 }
+
+#[test]
+fn dependencies_that_were_too_large_to_save_must_be_installed_again() {
+    one_checkout(|f| {
+        f.ok("mkdir node_modules; truncate -s 3G node_modules/large; watched 'touch node_modules/new new'");
+        assert_eq!(changed_paths(f, ""), ["new", "node_modules"]);
+        f.sh("inbounds undo").exits(0, "node_modules was too large to save");
+        assert_eq!(f.ok("test ! -e new; ls node_modules | xargs"), "large new");
+    });
+}

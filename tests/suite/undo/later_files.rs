@@ -76,6 +76,18 @@ fn a_directory_that_only_makes_sense_whole_goes_back_whole_or_stays_whole() {
     }
 }
 
+#[test]
+fn reading_mercurials_log_is_no_later_work() {
+    if !have_programs(&["hg"]) {
+        return;
+    }
+    one_checkout(|f| {
+        f.ok("mkdir $W/hg; cd $W/hg; hg init; touch a; hg commit -Aq -u Ada -m first
+            watched 'touch b; hg commit -Aq -u Ada -m junk'; hg log; inbounds undo");
+        assert_eq!(f.ok("cd $W/hg; hg verify -q; hg status; hg log -T '{desc}'; ls"), "firsta");
+    });
+}
+
 /// `sql killed|whole STATEMENT...`. A process that is killed leaves its log, as a server would.
 const SQL: &str = "import os, sqlite3, sys
 db = sqlite3.connect('dev.db', isolation_level=None)
@@ -138,8 +150,8 @@ fn jj_only_gets_back_what_is_missing() {
     one_checkout(|f| {
         f.ok("mkdir .jj; echo old | tee .jj/gone .jj/changed");
         f.ok("watched 'rm .jj/gone; echo run | tee .jj/changed .jj/new; git update-ref refs/jj/keep/a HEAD'");
-        f.sh("inbounds undo")
-            .exits(0, ".jj only gets back what is missing; for the rest, use jj undo");
+        let undo = f.sh("inbounds undo").exits(0, "for the rest, use jj undo");
+        assert!(!undo.out.contains("Later work"), "{undo:?}");
         assert_eq!(f.ok("cat .jj/* | xargs; subject refs/jj/keep/a"), "run old run\nfirst");
     });
 }

@@ -155,7 +155,7 @@ fn trial(f: &Fixture, seed: u64, is_shared: bool) -> bool {
             undone == now || is_merged || (now.is_none() && is_directory(undone))
         } else {
             // Later work may keep a directory that the run made.
-            let may_stay = has_conflicts
+            let may_stay = (has_conflicts && (!is_file || undo.out.contains("by hand")))
                 || (has_later_work && is_directory(now))
                 || (is_shared && is_left_alone(name, &undo.out));
             undone == before || (may_stay && undone == now)

@@ -64,6 +64,15 @@ fn a_run_that_was_not_watched_lasts_until_the_next_launch() {
 }
 
 #[test]
+fn what_the_next_launch_did_not_save_is_listed() {
+    one_checkout(|f| {
+        f.ok("run 'echo junk | tee src/main conf/app'; run true --protect conf");
+        assert!(f.ok("inbounds undo --run 1").ends_with("Left alone: conf"));
+        assert_eq!(f.ok("cat src/main conf/app"), "code\njunk");
+    });
+}
+
+#[test]
 fn a_run_that_changed_nothing_points_to_the_last_one_that_did() {
     one_checkout(|f| {
         f.ok("watched 'rm src/main'; watched true; watched true");

@@ -111,7 +111,7 @@ fn trial(f: &Fixture, seed: u64, is_shared: bool) -> bool {
             (tree, other) = (other, tree);
         }
     }
-    let has_later_work = seed % 3 != 0;
+    let has_later_work = !seed.is_multiple_of(3);
     let (earlier, run) = (work(random, "old", 14), work(random, "run", 8));
     let [later, others] = [has_later_work, has_later_work && is_shared]
         .map(|is_done| work(random, "mine", if is_done { 5 } else { 0 }));

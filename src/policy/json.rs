@@ -155,6 +155,9 @@ fn pick<E: de::Error>(what: &str, word: &str, known: &[&str]) -> Result<usize, E
             "$schema" | "version" | "presets" | "projects" => {
                 "it belongs at the top of a policy, and not in a preset or a project".to_owned()
             }
+            "write-new" | "write_new" => {
+                r#"add {"path": DIR, "if_missing": "create"} to the list "write""#.to_owned()
+            }
             "root" | "mode" => format!("give --{word} on the command line"),
             _ => match nearest(word, known.iter().copied()) {
                 Some(near) => format!("the nearest is {near:?}"),

@@ -120,7 +120,7 @@ fn the_report_says_when_throwaway_alone_would_do() {
     each_user_with_overlays(|f| {
         let hint = "to let them succeed and discard them, add: --preset throwaway";
         assert!(follow(f, "mkdir -p ~/.tool", "--write-new $HOME/.tool").contains(hint));
-        assert!(follow(f, "mkdir /tmp/inbounds-test-$$", "--scratch /tmp").contains(hint));
+        assert!(!follow(f, "mkdir /tmp/inbounds-test-$$", "--scratch /tmp").contains(hint));
         assert!(!follow(f, "touch $O/dir/a", "--write $O/dir").contains(hint));
         assert!(!follow(f, "mkdir -p ~/results", "--write-new $HOME/results").contains(hint));
     });

@@ -159,6 +159,7 @@ fn a_bad_policy_is_refused_with_its_place_and_cause() {
         (br#"{"isolate": ["disk"]}"#, "give one of network, sockets, signals"),
         (br#"{"isolate": ["net"]}"#, r#"the nearest is "network""#),
         (br#"{"contain_writes": false}"#, r#"it belongs to an entry of "projects""#),
+        (br#"{"write-new": ["out"]}"#, r#""if_missing": "create""#),
         (br#"{"root": "/srv"}"#, "give --root on the command line"),
         (br#"{"hide": [], "hide": []}"#, r#""hide" is repeated"#),
         (br#"{"projects": {"/a": {}, "/a": {}}}"#, r#""/a" is repeated"#),

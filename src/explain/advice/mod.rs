@@ -68,7 +68,7 @@ pub(super) fn advise(policy: &Policy, plan: &Plan, denials: &[Denial]) -> Vec<St
     let is_work =
         |flag: &Suggestion| flag.path().map(|it| adviser.places.of(it)) == Some(Area::Personal);
     if withheld.is_empty()
-        && !matches!(line[..], [] | [Suggestion::Throwaway])
+        && !line.iter().all(Suggestion::discards_writes)
         && !line.iter().any(is_work)
         && denials.iter().all(|denial| adviser.would_take(&Suggestion::Throwaway, &denial.path))
     {

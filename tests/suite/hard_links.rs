@@ -170,3 +170,29 @@ fn without_room_the_launch_is_refused_and_the_disk_is_not_filled() {
         assert_eq!(ran.out, "file");
     });
 }
+
+#[test]
+fn an_install_that_only_nests_a_package_is_noticed() {
+    each_user(|f| {
+        create(f, ("node_modules", "unmarked", "@scope"));
+        f.ok("ib -- true; test -d node_modules/.inbounds-stamp
+              mkdir node_modules/@scope/old/node_modules");
+        let module = install(f, ("node_modules", "", "@scope/old/node_modules"));
+        f.sh(&format!("ib -- sh -c 'echo edited >>{module}'")).exits(0, NOTICE);
+        assert_eq!(f.read("$O/file"), "original");
+    });
+}
+
+#[test]
+fn a_stamp_that_spared_a_link_holds_only_under_the_same_rules() {
+    for launch in ["ib --protect src", "inbounds --root $R/apps/web"] {
+        each_user(|f| {
+            f.ok("mkdir -p apps/web/node_modules; ln src/main apps/web/node_modules/main");
+            create(f, KINDS[3]);
+            f.ok("ib -- true; test -d apps/web/node_modules/.inbounds-stamp");
+            f.sh(&format!("{launch} -- sh -c 'echo x >apps/web/node_modules/main'"))
+                .exits(0, NOTICE);
+            assert_eq!(f.read("src/main"), "code");
+        });
+    }
+}

@@ -31,10 +31,8 @@ pub(super) fn replace(plan: &Plan, say: fn(&str)) -> Result<Option<String>> {
             let contents = Contents::of(&environment)?;
             let (files, is_complete) = to_copy(plan, &contents, &mut linked_within_root);
             copy::replace_all(&top, &environment, &files, &contents.leftovers, say)?;
-            if is_complete {
-                // Without a stamp, the next launch is only slower.
-                let _ = stamp::write(&top, &environment, &contents);
-            }
+            // Without a stamp, the next launch is only slower.
+            let _ = stamp::write(&top, &contents, (!is_complete).then_some(plan));
             Ok(files.len())
         };
         let copied = unless_absent(work()).map_err(|cause| refusal(&environment, cause))?;
@@ -68,8 +66,12 @@ pub(crate) fn pending(plan: &Plan) -> Vec<PathBuf> {
 }
 
 fn refusal(environment: &Path, cause: io::Error) -> Error {
-    let is_full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-    let (name, first) = (quote(environment), if is_full { "free some space, or " } else { "" });
+    let name = quote(environment);
+    let first = match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space, or ".into(),
+        io::ErrorKind::PermissionDenied => format!("run chmod -R u+rwX {name}, or "),
+        _ => String::new(),
+    };
     let action = format_args!("replace the hard links in {name} with copies");
     Error::os(ErrorKind::Path, &action, cause).and(format_args!(
         "{first}add --protect {name}, or add --write {name} to let an edit there change other \
@@ -78,7 +80,7 @@ fn refusal(environment: &Path, cause: io::Error) -> Error {
 }
 
 /// The files through which the command could change something outside the root. The flag is false
-/// if a rule of this launch spares a file that another launch would have to copy.
+/// if this launch's root or rules spare a file that another launch would have to copy.
 fn to_copy<'a>(
     plan: &Plan,
     contents: &'a Contents,
@@ -87,6 +89,7 @@ fn to_copy<'a>(
     let mut files: Vec<&(PathBuf, Metadata)> = contents.linked.iter().collect();
     let linked_within = with_every_name(files.iter().copied());
     files.retain(|(_, data)| !linked_within.contains(&id(data)));
+    let count = files.len();
     // pnpm and bun link a dependency on a local directory to its source, so that edits show at once.
     if !files.is_empty() {
         let harmless = linked_within_root.get_or_insert_with(|| {
@@ -95,7 +98,6 @@ fn to_copy<'a>(
         });
         files.retain(|(_, data)| !harmless.contains(&id(data)));
     }
-    let count = files.len();
     let named: Vec<&PathBuf> =
         plan.named.iter().filter(|it| it.starts_with(&contents.top)).collect();
     files.retain(|(path, _)| {

@@ -73,7 +73,7 @@ pub(super) fn unstamped(plan: &Plan) -> Vec<PathBuf> {
     }
     found.retain(|environment| {
         let is_accepted = plan.named.contains(environment) && is_granted(plan, environment);
-        !is_accepted && !stamp::is_current(environment) && could_be_made_writable(environment)
+        !is_accepted && !stamp::is_current(plan, environment) && could_be_made_writable(environment)
     });
     found.sort();
     found

@@ -2,6 +2,7 @@
 //! at every file again. It lists the directories that an install changes, with their times.
 
 use std::fs::{File, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -11,6 +12,7 @@ use rustix::fs::{AtFlags, Mode, mkdirat, unlinkat};
 
 use super::{Contents, copy};
 use crate::host::file::{self, LastLink};
+use crate::plan::Plan;
 
 /// A directory at the top of the environment. It holds `LIST`, and a `.gitignore` for itself.
 pub(super) const NAME: &str = ".inbounds-stamp";
@@ -29,17 +31,18 @@ const FEWEST_ENTRIES: usize = 50;
 /// If a directory changed this recently, an install may still be going on.
 const RECENT: Duration = Duration::from_millis(250);
 
-pub(super) fn is_current(environment: &Path) -> bool {
+pub(super) fn is_current(plan: &Plan, environment: &Path) -> bool {
     let check = || {
         let list = file::open(&environment.join(NAME).join(LIST), LastLink::Refuse).ok()??;
         // `cp -al` changes no directory here, but it links the stamp along with the other files.
         let (links, mut text) = (list.metadata().ok()?.nlink(), String::new());
         list.take(1 << 20).read_to_string(&mut text).ok()?;
         let mut lines = text.strip_suffix("end\n")?.lines();
-        let is_unchanged = |line: &str| {
-            line.split_once(' ').is_some_and(|(then, path)| {
+        let is_unchanged = |line: &str| match line.split_once(' ') {
+            Some((then, path)) => {
                 environment.join(path).symlink_metadata().is_ok_and(|now| state(&now) == then)
-            })
+            }
+            None => line == digest_of_rules(plan),
         };
         Some(links == 1 && lines.all(is_unchanged))
     };
@@ -50,18 +53,34 @@ fn state(directory: &Metadata) -> String {
     format!("{}:{}.{}", directory.ino(), directory.mtime(), directory.mtime_nsec())
 }
 
+/// What decides which links a launch can leave as they are.
+fn digest_of_rules(plan: &Plan) -> String {
+    let mut digest = DefaultHasher::new();
+    (&plan.root, &plan.named, rustix::process::geteuid().as_raw()).hash(&mut digest);
+    for rule in plan.spec().into_iter().flat_map(|spec| spec.rules_within(&plan.root)) {
+        (&rule.path, rule.access.name()).hash(&mut digest);
+    }
+    digest.finish().to_string()
+}
+
 /// Records the directories as the walk saw them, so an install since then leaves the stamp stale.
-pub(super) fn write(top: &File, environment: &Path, contents: &Contents) -> io::Result<()> {
+/// If links are left that another launch would replace, the stamp is `only_for` this one's rules.
+pub(super) fn write(top: &File, contents: &Contents, only_for: Option<&Plan>) -> io::Result<()> {
     let recently = SystemTime::now() - RECENT..SystemTime::now() + RECENT;
     let is_recent = |data: &Metadata| data.modified().is_ok_and(|time| recently.contains(&time));
     if contents.entries < FEWEST_ENTRIES || contents.directories.iter().any(|it| is_recent(&it.1)) {
         return Ok(());
     }
-    let mut text = String::new();
+    let mut text = only_for.map_or(String::new(), |plan| digest_of_rules(plan) + "\n");
+    // Bun can add a `node_modules` to any package. npm makes no links, and its packages are many.
+    let lists_packages = !contents.top.join(".package-lock.json").exists();
     for (path, data) in &contents.directories {
-        let path = path.strip_prefix(environment).unwrap_or(path).to_string_lossy();
+        let holder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+        let is_package = lists_packages && (holder == "node_modules" || holder.starts_with('@'));
+        let path = path.strip_prefix(&contents.top).unwrap_or(path).to_string_lossy();
         let (parents, name) = path.rsplit_once('/').unwrap_or(("", &path));
-        if (name.is_empty() || name.starts_with('@') || INSTALLED_INTO.contains(&name))
+        let is_installed_into = name.starts_with('@') || INSTALLED_INTO.contains(&name);
+        if (name.is_empty() || is_installed_into || is_package)
             && !parents.split('/').any(|parent| BY_VERSION.contains(&parent))
         {
             text += &format!("{} {path}\n", state(data));

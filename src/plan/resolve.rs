@@ -89,7 +89,7 @@ pub(crate) fn resolve(policy: &Policy, enforcer: Enforcer, abi: u32) -> Result<P
     devices.retain(|device| !access_under(&rules, &device.path).covers());
 
     // 5. The `Spec`, and what a launch does around it.
-    let (hooks, added_scripts) = missing_hooks(&rules, &named, &site.homes.all());
+    let (hooks, added_scripts) = missing_hooks(&remarks.hooks, &rules, &named, &site.homes.all());
     creations.extend(hooks);
     let spec = Spec {
         root: root.clone(),

@@ -293,3 +293,26 @@ fn a_push_uploads_the_files_of_git_lfs_and_the_hooks_stay_closed() {
         f.refuses("ib", ".git/hooks", "op create .git/hooks/pre-push");
     });
 }
+
+#[test]
+fn a_push_uploads_the_files_of_git_lfs_wherever_the_hooks_are() {
+    if !have_programs(&["git-lfs"]) {
+        return;
+    }
+    for (layout, flags) in [
+        ("mkdir .githooks; rm -r .git/hooks; ln -s ../.githooks .git/hooks", ""),
+        ("mkdir ~/hooks; git config core.hooksPath ~/hooks", ""),
+        ("git config core.hooksPath .git/own", ""),
+        ("mkdir .husky; git config core.hooksPath .husky", "--protect .husky"),
+    ] {
+        in_repository(&["full"], |f| {
+            f.ok(&format!("git lfs install --skip-repo; git init -q --bare $O/far.git; {layout}"));
+            f.ok(&format!(
+                "ib {flags} --write $O/far.git -- sh -ec 'git lfs track a.bin; echo data >a.bin
+                 git add -A; git commit -qm more; git push -q file://$O/far.git main'"
+            ));
+            assert_eq!(f.ok("find $O/far.git/lfs/objects -type f | wc -l"), "1", "{layout}");
+            assert_eq!(f.ok("find $R ~ -name pre-push"), "", "{layout}");
+        });
+    }
+}

@@ -1,5 +1,6 @@
 //! Collecting restrictions. No failure to look at a path passes for the absence of that path.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -78,6 +79,8 @@ pub(in crate::plan) struct Remarks {
     pub(in crate::plan) advice: Vec<Advice>,
     /// Symlinks that a `..` follows, and that an earlier run may have made under other grants.
     pub(in crate::plan) suspect_links: Vec<PathBuf>,
+    /// The resolved directories that git takes hooks from, each with a git directory that does so.
+    pub(in crate::plan) hooks: BTreeMap<PathBuf, PathBuf>,
 }
 
 /// Takes restrictions in. It gives them out only at the end of a round, so the order of the steps

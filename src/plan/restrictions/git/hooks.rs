@@ -80,6 +80,9 @@ impl HooksGuard {
         is_needed: bool,
     ) {
         let is_directory = found.object.is_some_and(|object| object.kind == Kind::Directory);
+        if is_needed {
+            out.remarks.hooks.insert(found.path.clone(), place.common.to_owned());
+        }
         // The nearest git directory or work tree counts, since a linked worktree can lie inside a
         // bare repository.
         let is_tree = |above: &Path| place.trees.iter().any(|tree| tree == above);
@@ -116,6 +119,7 @@ impl HooksGuard {
         is_certain: bool,
     ) {
         if let Some(Reach { found, .. }) = out.reach(&directory.join("hooks"), &self.rule) {
+            out.remarks.hooks.insert(found.path.clone(), directory.to_owned());
             let if_missing =
                 if is_certain { IfHooksMissing::CreateGitsOwn } else { IfHooksMissing::Create };
             self.protect_hooks(out, found, if_missing);

@@ -1,6 +1,7 @@
 //! Git LFS uploads its files from a `pre-push` hook, which it installs when it first runs in a
 //! repository. If it cannot, it says nothing, and a push succeeds without the files.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -19,30 +20,34 @@ exec git lfs pre-push "$@"
 "#;
 
 /// For each repository whose hooks we keep from the command, and that has no `pre-push` hook. If
-/// it has files of Git LFS, the hook is made on the host. Otherwise only the command sees one.
+/// it has files of Git LFS and the hooks lie in its git directory, the hook is made on the host.
+/// Otherwise only the command sees one. `all_hooks` maps each hooks directory to its git directory.
 pub(in crate::plan) fn missing_hooks(
+    all_hooks: &BTreeMap<PathBuf, PathBuf>,
     rules: &[Rule],
     named_by_user: &[PathBuf],
     homes: &[&Path],
 ) -> (Vec<Creation>, Vec<AddedScript>) {
     let (mut creations, mut scripts) = (Vec::new(), Vec::new());
     let mut is_set_up: Option<bool> = None;
-    for Rule { path: hooks, access, target, .. } in rules {
-        let Some(git) = hooks.parent().filter(|_| hooks.ends_with("hooks")) else { continue };
-        let path = hooks.join("pre-push");
+    for (hooks, git) in all_hooks {
+        let (path, access) = (hooks.join("pre-push"), access_under(rules, hooks));
+        let will_be_made =
+            |rule: &Rule| rule.path == *hooks && rule.target.kind() == Kind::Directory;
         if !matches!(access, Access::Protect | Access::Overlay)
-            || target.kind() != Kind::Directory
             || !*is_set_up.get_or_insert_with(|| user_has_lfs(homes))
+            || !(hooks.is_dir() || rules.iter().any(will_be_made))
             || !access_under(rules, git).is_grant()
+            || git.starts_with(hooks)
             || !git.join("HEAD").is_file()
             || !matches!(unless_absent(look(&path)), Ok(None))
         {
             continue;
         }
         let mut objects = git.join("lfs/objects").read_dir().into_iter().flatten();
-        if objects.next().is_some() && !named_by_user.contains(hooks) {
+        if objects.next().is_some() && hooks.starts_with(git) && !named_by_user.contains(hooks) {
             creations.push(Creation::like_parent(path, Some(HOOK.to_owned()), 0o755, true));
-        } else if *access == Access::Protect {
+        } else if access == Access::Protect {
             // In an overlay, Git LFS can install the hook itself.
             scripts.push(AddedScript { path, text: HOOK_IF_USED.to_owned() });
         }

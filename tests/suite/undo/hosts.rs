@@ -88,7 +88,7 @@ fn a_directory_that_another_process_removes_meanwhile_is_made_again() {
         let before = state(&f.root);
         // The undo pauses after it has printed the way back.
         f.ok("run 'rm src/main'; touch $W/said
-            strace -o /dev/null -e inject=write:delay_exit=1500000:when=1 inbounds undo 2>$W/said &
+            strace -o /dev/null -P $W/said -e inject=write:delay_exit=1500000:when=1 inbounds undo 2>$W/said &
             until test -s $W/said; do sleep 0.01; done; rmdir src; wait $!");
         assert_state(&f.root, &before, "");
     });

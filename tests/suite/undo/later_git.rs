@@ -110,6 +110,15 @@ fn a_dropped_stash_comes_back_in_its_place_and_a_later_one_stays() {
 }
 
 #[test]
+fn a_stash_that_was_dropped_and_pruned_since_stays_gone() {
+    each_format(|f| {
+        f.ok("echo a >src/main; git stash -qm a; watched 'git tag run'");
+        f.ok("git stash clear; git gc -q --prune=now; inbounds undo");
+        assert_eq!(f.ok("git tag; git stash list"), "");
+    });
+}
+
+#[test]
 fn a_stash_with_a_new_message_costs_no_other_its_place() {
     each_format(|f| {
         f.ok("for n in a b; do echo $n >src/main; git stash -qm $n; done");

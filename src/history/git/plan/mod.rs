@@ -14,7 +14,7 @@ use super::merge::{Format, GitFile};
 use super::program::Git;
 use super::refs::{RefChange, Refs, STASH};
 use super::repository::{Repository, has_git_files};
-use super::view::{View, format_of};
+use super::view::{View, ViewFile, format_of};
 use crate::error::Result;
 use crate::history::choose::{Goal, Three, Treatment};
 use crate::history::compare::{self, Relation, relation};
@@ -169,30 +169,30 @@ impl Planner<'_> {
         {
             return Ok([(); 3].map(|()| Some(Refs::default())));
         }
-        // Git shows a stash only if it finds the commit, which the run may have pruned.
-        let may_have_stash =
-            |(path, _): &(PathBuf, Entry)| path == "logs/refs/stash" || path == "reftable";
-        let mut is_needed = files[0].iter().any(may_have_stash) && files[0] != files[2];
         for index in 0..3 {
             refs[index] = match (0..index).find(|&earlier| files[earlier] == files[index]) {
                 Some(earlier) => refs[earlier].clone(),
-                None => Refs::read(&mut self.view, self.states[index], files[index].clone())?,
-            };
-            if std::mem::take(&mut is_needed)
-                && self.view.call(["rev-parse", "-q", "--verify", STASH]).answer()?.is_some()
-            {
-                let lost = self.view.lost_objects([self.states[0], self.states[2]])?;
-                if !lost.is_empty() {
-                    refs[0] = Refs::read(
-                        &mut self.view,
-                        self.states[0],
-                        [files[0].clone(), lost].concat(),
-                    )?;
+                None if files[index] == files[2] => {
+                    Refs::read(&mut self.view, self.states[index], files[index].clone())?
                 }
-            }
+                None => self.read_earlier_refs(self.states[index], &files[index])?,
+            };
         }
         // Later questions are about the present state.
         self.view.show(self.states[2], std::mem::take(&mut files[2]))?;
+        Ok(refs)
+    }
+
+    /// Git shows an entry of the stash only if it finds the commit, which may have been pruned since.
+    fn read_earlier_refs(&mut self, state: &State<'_>, files: &[ViewFile]) -> Result<Option<Refs>> {
+        let refs = Refs::read(&mut self.view, state, files.to_vec())?;
+        if files.iter().any(|(path, _)| path == "logs/refs/stash" || path == "reftable")
+            && self.view.call(["rev-parse", "-q", "--verify", STASH]).answer()?.is_some()
+            && let lost = self.view.lost_objects([state, self.states[2]])?
+            && !lost.is_empty()
+        {
+            return Refs::read(&mut self.view, state, [files, &lost].concat());
+        }
         Ok(refs)
     }
 

@@ -455,7 +455,10 @@ fn checkpoints_take_any_interval() {
             let policy = policy.clone().snapshot(f.path("$W/saved")).kill_leftovers(true);
             let plan = policy.watch(true).checkpoint_every(Some(interval)).resolve().unwrap();
             let (mut started, _) = first_line(&plan, &format!("touch {text}; echo; sleep 100"));
-            let is_saved = || f.sh(&format!("ls $W/saved/*/*.checkpoint/{text}")).status.success();
+            let export = format!(
+                "inbounds export $(ls $W/saved/*/*.checkpoint | tail -n 1) $O/{text} {text}"
+            );
+            let is_saved = || f.sh(&format!("rm -rf $O/{text}; {export}")).status.success();
             if interval.is_zero() {
                 eventually(is_saved);
             }

@@ -20,7 +20,7 @@ use super::scan::cache::Cache;
 use super::scan::{Purpose, Scan};
 use super::state::{entries_of, with_entries};
 use super::store::id::{SnapshotKind, SnapshotName};
-use super::store::log::{Findings, LOG, Log, RunRecord};
+use super::store::log::{Findings, Log, RunRecord};
 use super::store::objects::Objects;
 use super::store::room::Needed;
 use super::store::sealed::{self, Unreadable};
@@ -79,7 +79,11 @@ pub(super) fn bring_up_to_date(
     let is_current =
         |known: &Checkout| known.has_identity() || present.as_ref().is_none_or(|it| it == known);
     let is_of_first_format = |name: &String| name.ends_with(".left-out") || name == ".record";
-    match series.checkout()? {
+    // The earlier release may still be installed, and have added to a series that was converted.
+    let converted = || -> Result<Option<Checkout>> {
+        Ok(series.checkout()?.filter(|_| !series.path.join(".record").exists()))
+    };
+    match converted()? {
         Some(known) if is_current(&known) => return Ok(()),
         // A mistyped store can hold directories that are no series at all.
         None if root.is_none() && !series.file_names()?.iter().any(is_of_first_format) => {
@@ -89,7 +93,7 @@ pub(super) fn bring_up_to_date(
     }
     let meter = Meter::new("converting snapshots to the new format", progress);
     let _lock = series.lock(".lock", &meter)?;
-    match series.checkout()? {
+    match converted()? {
         Some(known) if is_current(&known) => Ok(()),
         Some(_) => series.set_checkout(&present.unwrap_or_default()),
         None => migrate(series, root, &meter, progress).map_err(|error| {
@@ -145,9 +149,15 @@ fn migrate(
         })?;
     }
     // This comes after the snapshots, since the user may have taken some away after a failure.
-    let snapshots = series.snapshots()?;
-    if !snapshots.is_empty() && !series.path.join(LOG).exists() {
-        series.writing(Log::write(&series.path, runs(series, &snapshots)?))?;
+    let (mut snapshots, log) = (series.snapshots()?, Log::read(&series.path)?);
+    snapshots.retain(|it| {
+        series.path.join(format!("{}.left-out", it.id)).exists()
+            && log.runs.iter().all(|run| run.before != it.id)
+    });
+    let added = runs(series, &snapshots)?.into_iter().zip(log.last_number + 1..);
+    let added: Vec<RunRecord> = added.map(|(run, number)| RunRecord { number, ..run }).collect();
+    if !added.is_empty() {
+        series.writing(Log::write(&series.path, [log.runs, added].concat()))?;
     }
     for name in series.file_names()? {
         if [".runs", ".ledger", ".partial"].contains(&&*name)
@@ -195,7 +205,7 @@ fn runs(series: &Series, snapshots: &[SnapshotName]) -> Result<Vec<RunRecord>> {
             runs.push(unknown);
         }
     }
-    Ok(runs.into_iter().zip(1..).map(|(run, number)| RunRecord { number, ..run }).collect())
+    Ok(runs)
 }
 
 struct Migration<'a> {

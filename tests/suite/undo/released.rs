@@ -237,3 +237,19 @@ fn version_2_opens_whole() {
         );
     });
 }
+
+#[test]
+fn a_run_that_the_earlier_release_adds_to_a_converted_series_counts() {
+    with_store(VERSION_1, |f| {
+        assert_eq!(of_main(f, "runs", "number"), "1 2 3");
+        f.ok(&format!(
+            "cd $W/pristine/main-*; series={STORE}/${{PWD##*/}}; first=$(ls -d *Z | head -1)
+            later=$(date -u +%Y-%m-%dT%H-%M-%S.000Z -d '1 year')
+            cp -a $first $series/$later; cp $first.left-out $series/$later.left-out
+            cp .record $series"
+        ));
+        assert_eq!(of_main(f, "runs", "number"), "1 2 3 4");
+        f.ok("cd $W/main; inbounds snapshots; inbounds prune --keep 1 --yes");
+        assert_eq!(of_main(f, "runs", "number"), "4");
+    });
+}

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::launch::environment;
 use crate::launch::event;
 use crate::plan::{Plan, Skipped, Unenforced};
-use crate::policy::presets::{Catalogue, Preset};
+use crate::policy::presets::{AvailablePresets, Preset};
 use crate::policy::{IfMissing, Naming, OwnPresets, PolicyFile};
 use crate::text::{printable, quote, table, with_path};
 
@@ -180,10 +180,10 @@ pub(super) fn presets(flags: &Flags) -> Result<String> {
     for name in own.names().map_err(warn).unwrap_or_default() {
         own.load(&[name], files).unwrap_or_else(warn);
     }
-    let catalogue = Catalogue::new(files)?.with_own(&own);
+    let available = AvailablePresets::new(files)?.with_own(&own);
     let presets =
-        catalogue.names().map(|name| catalogue.get(name)).collect::<Result<Vec<Preset<'_>>>>()?;
-    let named = flags.values("--preset").map(|name| catalogue.get(&name.to_string_lossy()));
+        available.names().map(|name| available.get(name)).collect::<Result<Vec<Preset<'_>>>>()?;
+    let named = flags.values("--preset").map(|name| available.get(&name.to_string_lossy()));
     let named = named.collect::<Result<Vec<Preset<'_>>>>()?;
     if flags.has("--json") {
         let describe = |Preset { name, section, file, .. }: &Preset<'_>| {

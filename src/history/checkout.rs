@@ -13,7 +13,7 @@ use crate::error::{Error, Result, Step, error};
 use crate::host::accounts::home_of_caller;
 use crate::paths::anchor;
 use crate::policy::OwnPresets;
-use crate::policy::presets::Catalogue;
+use crate::policy::presets::AvailablePresets;
 use crate::policy::variables::expand;
 use crate::text::{from_bytes, printable, quote};
 
@@ -242,8 +242,8 @@ pub(crate) fn find_store(named: Option<&Path>) -> Result<PathBuf> {
     let mut own = OwnPresets::of_caller();
     own.load(&["unattended".to_owned()], &[])?;
     let mut template = String::new();
-    for catalogue in [Catalogue::new(&[])?, Catalogue::new(&[])?.with_own(&own)] {
-        template = catalogue.get("unattended")?.section.snapshot.clone().unwrap_or(template);
+    for available in [AvailablePresets::new(&[])?, AvailablePresets::new(&[])?.with_own(&own)] {
+        template = available.get("unattended")?.section.snapshot.clone().unwrap_or(template);
     }
     let home = env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
     let home = home.or_else(|| home_of_caller().ok().flatten());

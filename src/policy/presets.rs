@@ -64,12 +64,12 @@ enum NamedBy {
 }
 
 /// Every preset that can be named.
-pub(crate) struct Catalogue<'a> {
+pub(crate) struct AvailablePresets<'a> {
     defined: BTreeMap<&'a str, (&'a Section, &'a PolicyFile)>,
     own: Option<&'a OwnPresets>,
 }
 
-impl<'a> Catalogue<'a> {
+impl<'a> AvailablePresets<'a> {
     pub(crate) fn new(files: &'a [PolicyFile]) -> Result<Self> {
         let mut defined = BTreeMap::new();
         for file in files {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::json::PolicyEntry;
-use super::presets::{self, Catalogue, Preset};
+use super::presets::{self, AvailablePresets, Preset};
 use super::variables::Pieces;
 use super::{
     Computed, IfMissing, Naming, Need, Origin, Policy, PolicyFile, Request, Section, variables,
@@ -24,7 +24,7 @@ type Environment = fn(&str) -> Option<OsString>;
 pub(crate) struct Selection<'a> {
     policy: &'a Policy,
     environment: Environment,
-    catalogue: Catalogue<'a>,
+    available: AvailablePresets<'a>,
     /// Each file's top level, and its entries in `projects` for this root.
     sections: Vec<(&'a PolicyFile, &'a Section)>,
     pub(crate) presets: Vec<Preset<'a>>,
@@ -39,9 +39,9 @@ impl<'a> Selection<'a> {
         let tops = policy.files.iter().map(|file| (file, &file.content));
         let sections: Vec<_> = tops.chain(projects.iter().copied()).collect();
         let used = sections.iter().flat_map(|(_, section)| &section.uses);
-        let catalogue = Catalogue::new(&policy.files)?.with_own(&policy.own_presets);
-        let presets = catalogue.closure(&used.collect::<Vec<&String>>(), &policy.presets)?;
-        let selection = Self { policy, environment, catalogue, sections, presets };
+        let available = AvailablePresets::new(&policy.files)?.with_own(&policy.own_presets);
+        let presets = available.closure(&used.collect::<Vec<&String>>(), &policy.presets)?;
+        let selection = Self { policy, environment, available, sections, presets };
 
         let is_pattern = |request: &Request| matches!(request.naming, Naming::Pattern { .. });
         if !policy.exceptions.is_empty() && !policy.requests.iter().any(is_pattern) {
@@ -265,7 +265,7 @@ impl<'a> Selection<'a> {
             return Ok(true);
         }
         let names: Vec<&String> = own().flat_map(|(_, part)| &part.uses).collect();
-        let reached = self.catalogue.closure(&names, &defined)?;
+        let reached = self.available.closure(&names, &defined)?;
         Ok(reached.iter().any(|preset| preset.file.is_none() || preset.section.grants()))
     }
 

@@ -12,7 +12,7 @@ use crate::explain::names::{NameKind, is_sensitive};
 use crate::launch::resolve_as;
 use crate::plan::Plan;
 use crate::policy::Policy;
-use crate::policy::presets::Catalogue;
+use crate::policy::presets::AvailablePresets;
 
 /// An overlay that needs more `--protect` options than this is not suggested.
 const MOST_PROTECTED: usize = 32;
@@ -62,8 +62,8 @@ impl<'a> Adviser<'a> {
             let (_, longer) = resolve_with(&Suggestion::Preset(name.into()), policy, plan)?;
             (reach(&longer) == reach(plan)).then_some((name, longer))
         };
-        let catalogue = Catalogue::new(&policy.files);
-        let presets = catalogue.iter().flat_map(Catalogue::names).filter_map(with).collect();
+        let available = AvailablePresets::new(&policy.files);
+        let presets = available.iter().flat_map(AvailablePresets::names).filter_map(with).collect();
         let (trials, searched) = Default::default();
         Self { policy, plan, places: AreaMap::new(plan), presets, trials, searched }
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use crate::paths::{anchor, overlap, within};
-use crate::policy::presets::{Catalogue, TOOLCHAINS};
+use crate::policy::presets::{AvailablePresets, TOOLCHAINS};
 use crate::policy::variables::expand;
 
 /// A tool's state is named down to this depth in the home directory, as `.local/share/uv` is.
@@ -41,10 +41,10 @@ impl Places {
     /// The presets are read only if the command has written something.
     fn granted(&self) -> &[(&'static str, PathBuf)] {
         self.granted.get_or_init(|| {
-            let Ok(catalogue) = Catalogue::new(&[]) else { return Vec::new() };
+            let Ok(available) = AvailablePresets::new(&[]) else { return Vec::new() };
             let mut templates: Vec<(&'static str, String)> =
                 MORE_CACHES.map(|it| ("", it.to_owned())).to_vec();
-            for preset in catalogue.names().filter_map(|name| catalogue.get(name).ok()) {
+            for preset in available.names().filter_map(|name| available.get(name).ok()) {
                 let grants = preset.section.entries.iter().filter(|entry| entry.access.is_grant());
                 templates.extend(grants.map(|entry| (preset.name, entry.path.clone())));
             }

@@ -210,6 +210,7 @@ fn what_was_kept(undo: &Undo) -> String {
     if refs.iter().any(|it| it.name.starts_with("refs/heads/")) && !undo.reverted.changes.is_empty()
     {
         text += "A kept branch still has the run's commits, so their files go back as uncommitted changes.\n";
+        text += "To record that, read git status and then run: git commit -a\n";
     }
     text
 }

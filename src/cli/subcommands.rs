@@ -127,7 +127,7 @@ pub(super) struct ExportFlags {
     note = "See inbounds-undo(1)."
 )]
 pub(super) struct SnapshotsFlags {
-    /// list every series in the store, with its root and size
+    /// list every checkout in the store, with the room that it takes
     #[argh(switch)]
     pub(super) all: bool,
     /// give the answer as JSON
@@ -152,10 +152,10 @@ pub(super) struct PruneFlags {
     /// keep only the newest N launch snapshots and all that came after them
     #[argh(option)]
     pub(super) keep: Option<usize>,
-    /// do that in every series of the store
+    /// do that for every checkout in the store
     #[argh(switch)]
     pub(super) all: bool,
-    /// remove the series whose checkout is gone
+    /// remove the snapshots of checkouts that are gone
     #[argh(switch)]
     pub(super) orphans: bool,
     /// print what would be removed, and remove nothing

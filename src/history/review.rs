@@ -333,7 +333,11 @@ fn require_known(states: &Three<State<'_>>, path: &Path, root: &Path) -> Result<
     if states[0].entry(path)?.or(states[1].entry(path)?).is_none()
         && path.symlink_metadata().is_err()
     {
-        return Err(error!(Path, "{shown} is neither in the checkout nor in the snapshot"));
+        let error = error!(Path, "{shown} is neither in the checkout nor in the snapshot");
+        return Err(match path.file_name().and_then(|it| it.to_str()?.parse::<u64>().ok()) {
+            Some(number) => error.and(format_args!("to name a run, give --run {number}")),
+            None => error,
+        });
     }
     Ok(())
 }

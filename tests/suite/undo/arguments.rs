@@ -21,6 +21,7 @@ fn bad_arguments_name_their_cause_and_change_nothing() {
             ("undo ''", "a path is empty"),
             ("undo --root ''", "a path is empty"),
             ("undo b typo", "typo is neither in the checkout nor in the snapshot"),
+            ("undo 1", "to name a run, give --run 1"),
             ("undo $O/file", "is outside the root"),
             ("undo --store $O", "there is no snapshot of"),
             ("diff --root $O", "there is no snapshot of"),

@@ -53,6 +53,7 @@ pub(crate) use self::checkout::{Which, find_store};
 pub use self::describe::{ChangeKind, FileChange};
 pub use self::diff::Diff;
 pub(crate) use self::diff::ShowPatches;
+#[cfg(target_os = "linux")]
 pub(crate) use self::discarded::{DiscardedEntry, SavedBefore};
 pub(crate) use self::export::export_file;
 pub use self::git::RefChange;
@@ -61,8 +62,10 @@ pub(crate) use self::listing::{SeriesSummary, summarize_store};
 pub use self::outcome::Undo;
 pub(crate) use self::progress::Progress;
 pub(crate) use self::prune::Pruning;
+#[cfg(target_os = "linux")]
 pub(crate) use self::scan::has_cache_tag;
 pub use self::store::id::SnapshotKind;
+#[cfg(target_os = "linux")]
 pub(crate) use self::store::log::Findings;
 pub(crate) use self::store::series::Series;
 pub(crate) use self::take::{ActiveRun, Subject, launch};

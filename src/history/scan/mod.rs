@@ -22,6 +22,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use self::cache::Cache;
 pub(super) use self::file::read_file;
+#[cfg(target_os = "linux")]
 pub(crate) use self::selection::has_cache_tag;
 pub(super) use self::selection::is_usual_cache_name;
 use self::walk::Pass;

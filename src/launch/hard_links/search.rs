@@ -32,7 +32,9 @@ pub(super) fn unstamped(plan: &Plan) -> Vec<PathBuf> {
     // Most file systems give a directory two links, and one more for each subdirectory.
     let counts_subdirectories = root.nlink() > 2;
     let mut found: Vec<PathBuf> = Vec::new();
-    let mut pending = vec![(plan.root.clone(), if is_thorough { usize::MAX } else { LEVELS })];
+    // A huge root has to be listed, but only its likely names are looked into.
+    let levels = if root.size() <= LARGEST { LEVELS } else { 0 };
+    let mut pending = vec![(plan.root.clone(), if is_thorough { usize::MAX } else { levels })];
     while let Some((directory, mut levels)) = pending.pop() {
         if !has_grant(plan, &directory) {
             continue;

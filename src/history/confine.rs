@@ -75,7 +75,9 @@ mod linux {
         if abi < FIRST_USABLE_ABI {
             return None;
         }
-        let rights = mutating_rights(abi);
+        // With that right, Landlock would climb to `/` for every file that is opened for reading.
+        // A file can be truncated without it only by its name, which nothing here does.
+        let rights = mutating_rights(abi) & !AccessFs::Truncate;
         let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         // Git opens this for writing when it starts.
         let null = PathBeneath::new(PathFd::new("/dev/null").ok()?, AccessFs::WriteFile);

@@ -145,7 +145,7 @@ pub(crate) struct OwnCopy {
     pub(crate) content: Vec<u8>,
 }
 
-/// An executable file that the command sees in a protected directory, and that the host does not
+/// An executable file that the command sees in a read-only directory, and that the host does not
 /// have. Only the modes with mounts show it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

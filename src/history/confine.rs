@@ -75,8 +75,9 @@ mod linux {
         if abi < FIRST_USABLE_ABI {
             return None;
         }
-        // With that right, Landlock would climb to `/` for every file that is opened for reading.
-        // A file can be truncated without it only by its name, which nothing here does.
+        // Truncation is left unrestricted. To restrict it, Landlock would climb to `/` for every
+        // file that is opened for reading. Opening a file for writing is still restricted, so this
+        // leaves open only truncate(2) and `O_TRUNC` on a file that is opened for reading.
         let rights = mutating_rights(abi) & !AccessFs::Truncate;
         let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         // Git opens this for writing when it starts.

@@ -79,7 +79,8 @@ pub(super) fn bring_up_to_date(
     let is_current =
         |known: &Checkout| known.has_identity() || present.as_ref().is_none_or(|it| it == known);
     let is_of_first_format = |name: &String| name.ends_with(".left-out") || name == ".record";
-    // The earlier release may still be installed, and have added to a series that was converted.
+    // Version 0.1.0 may still be installed. If it adds to a converted series, it writes `.record`
+    // again, and the series then needs converting once more.
     let converted = || -> Result<Option<Checkout>> {
         Ok(series.checkout()?.filter(|_| !series.path.join(".record").exists()))
     };

@@ -19,9 +19,11 @@ test -d "$(git rev-parse --git-common-dir)/lfs/objects" || git config lfs.storag
 exec git lfs pre-push "$@"
 "#;
 
-/// For each repository whose hooks we keep from the command, and that has no `pre-push` hook. If
-/// it has files of Git LFS and the hooks lie in its git directory, the hook is made on the host.
-/// Otherwise only the command sees one. `all_hooks` maps each hooks directory to its git directory.
+/// Supplies a `pre-push` hook for each repository that lacks one, and whose hooks the command
+/// cannot change. The hook is made on the host if the repository has files of Git LFS and its hooks
+/// lie in its git directory. Otherwise only the command sees the hook.
+///
+/// `all_hooks` maps each hooks directory to its git directory.
 pub(in crate::plan) fn missing_hooks(
     all_hooks: &BTreeMap<PathBuf, PathBuf>,
     rules: &[Rule],
@@ -55,8 +57,8 @@ pub(in crate::plan) fn missing_hooks(
     (creations, scripts)
 }
 
-/// Whether the user's or the system's configuration has the filter of Git LFS. Includes are not
-/// followed. If there is one, it is enough that the program is installed.
+/// Whether the user's or the system's configuration has the filter of Git LFS. Included files are
+/// not read. So if the configuration includes one, an installed `git-lfs` counts as the filter.
 fn user_has_lfs(homes: &[&Path]) -> bool {
     let (mut has_filter, mut has_include) = (false, false);
     for path in super::configuration::shared_files(homes.iter().copied(), |_| true) {
